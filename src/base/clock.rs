@@ -1,4 +1,4 @@
-//! Telling old files from new by their change time, which no sandbox can set back.
+//! The time, and telling old files from new by their change time, which no sandbox can set back.
 
 use std::fs::{File, Metadata};
 use std::os::unix::fs::MetadataExt;
@@ -10,6 +10,11 @@ use serde::{Deserialize, Serialize};
 use super::Result;
 
 const SECOND: i64 = 1_000_000_000;
+
+/// Seconds since 1970.
+pub fn seconds() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}
 
 /// Nanoseconds since 1970.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -1,9 +1,10 @@
 //! Reading and writing files without losing data or trusting what a sandbox left behind.
 
-use std::fs::{DirBuilder, File, OpenOptions};
+use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
 
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 
@@ -37,6 +38,11 @@ pub fn decode(path: &Path, bytes: Vec<u8>) -> Result<String> {
 /// file. `path` must hold no symbolic link anywhere: resolve its trusted part first.
 pub fn read_untrusted(path: &Path, limit: u64) -> Result<Option<Vec<u8>>> {
     read_bounded(path, open_unlinked(path, OFlag::O_RDONLY | OFlag::O_NONBLOCK), limit)
+}
+
+/// As [`read_untrusted`], where a file that cannot be read counts as empty.
+pub fn read_or_empty(path: &Path, limit: u64) -> Vec<u8> {
+    read_untrusted(path, limit).ok().flatten().unwrap_or_default()
 }
 
 /// Opens `path`, failing if any part of it is a symbolic link.
@@ -124,15 +130,22 @@ pub fn resolve(path: &Path) -> PathBuf {
     if let Ok(resolved) = path.canonicalize() {
         return resolved;
     }
-    match (path.parent(), path.components().next_back()) {
-        (Some(parent), Some(Component::Normal(name))) => resolve(parent).join(name),
-        (Some(parent), Some(Component::ParentDir)) => {
-            let mut resolved = resolve(parent);
-            resolved.pop();
-            resolved
+    let mut above =
+        path.ancestors().skip(1).filter(|above| above.as_os_str().len() < libc::PATH_MAX as usize);
+    let resolved =
+        above.find_map(|above| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?)));
+    normalise(resolved.as_deref().unwrap_or(path))
+}
+
+/// `path` without `..`, by its spelling alone: no link is looked at.
+pub fn normalise(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut normal, part| {
+        match part {
+            Component::ParentDir => _ = normal.pop(),
+            part => normal.push(part),
         }
-        _ => path.to_owned(),
-    }
+        normal
+    })
 }
 
 /// `path` as an absolute one: `~` is `home`, and anything else relative starts at `base`.
@@ -158,4 +171,36 @@ pub fn list(directory: &Path) -> Result<Vec<PathBuf>> {
     let mut paths: Vec<PathBuf> = entries.context(|| format!("cannot list {}", directory.display()))?;
     paths.sort();
     Ok(paths)
+}
+
+/// The bytes that a tree takes on the disk.
+pub fn size_of(path: &Path) -> u64 {
+    let entries = walkdir::WalkDir::new(path).into_iter().flatten();
+    entries.filter_map(|entry| entry.path().symlink_metadata().ok()).map(|entry| entry.blocks() * 512).sum()
+}
+
+pub fn unused_for(path: &Path, age: Duration) -> bool {
+    let changed = path.symlink_metadata().and_then(|entry| entry.modified());
+    changed.is_ok_and(|time| time.elapsed().unwrap_or_default() >= age)
+}
+
+/// Whether some process holds the lock on `path` for itself.
+pub fn is_locked(path: &Path) -> bool {
+    File::open(path).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_of_any_length_is_resolved_as_far_as_it_exists() {
+        let scratch = tempfile::tempdir().unwrap();
+        let root = scratch.path().canonicalize().unwrap();
+        std::fs::create_dir_all(root.join("a/b")).unwrap();
+        std::os::unix::fs::symlink("a/b", root.join("link")).unwrap();
+        assert_eq!(resolve(&root.join("link/../c/../d")), root.join("a/d"));
+        let deep = "c/".repeat(200_000);
+        assert_eq!(resolve(&root.join("link").join(&deep)), root.join("a/b").join(&deep));
+    }
 }

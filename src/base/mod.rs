@@ -12,6 +12,8 @@ pub mod settings;
 pub mod text;
 pub mod unlocked;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub use error::{Context, Error, Result};
 pub use project::Project;
 pub use settings::Settings;
@@ -21,4 +23,9 @@ pub fn random_hex(length: usize) -> String {
     let mut bytes = vec![0; length.div_ceil(2)];
     getrandom::fill(&mut bytes).expect("the kernel supplies random bytes");
     text::hex(&bytes)[..length].to_owned()
+}
+
+/// No value behind one of our locks can be left half changed, so poisoning means nothing.
+pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

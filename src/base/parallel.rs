@@ -2,7 +2,9 @@
 
 use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex};
+
+use super::locked;
 
 const BATCH: usize = 8;
 
@@ -20,7 +22,7 @@ pub fn map<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<
             let index = next.fetch_add(1, Ordering::Relaxed);
             let Some(batch) = items.chunks(BATCH).nth(index) else { return };
             let results: Vec<_> = batch.iter().map(&work).collect();
-            done.lock().unwrap_or_else(PoisonError::into_inner).push((index, results));
+            locked(&done).push((index, results));
         }
     };
     std::thread::scope(|scope| {
@@ -30,7 +32,7 @@ pub fn map<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<
         }
         take_batches();
     });
-    let mut done = done.into_inner().unwrap_or_else(PoisonError::into_inner);
+    let mut done = std::mem::take(&mut *locked(&done));
     done.sort_unstable_by_key(|(index, _)| *index);
     done.into_iter().flat_map(|(_, results)| results).collect()
 }

@@ -1,6 +1,6 @@
 //! Text on its way to a terminal.
 
-use std::fmt::Write;
+use std::fmt::{Display, Write};
 
 /// `text` with control and direction-changing characters spelled out, so that it cannot steer a
 /// terminal. Line feeds and tabs stay.
@@ -37,6 +37,24 @@ pub fn last_lines(text: &str, count: usize) -> String {
     let mut lines: Vec<_> = text.lines().rev().filter(|line| !line.trim().is_empty()).take(count).collect();
     lines.reverse();
     lines.join("\n")
+}
+
+/// `text`, cut to `most` characters with a mark where it was cut.
+pub fn clip(text: &str, most: usize) -> String {
+    match text.char_indices().nth(most.saturating_sub(1)) {
+        Some((end, last)) if text.len() > end + last.len_utf8() => format!("{}…", &text[..end]),
+        _ => text.into(),
+    }
+}
+
+/// The first `most` of `items` on one line, and how many are left.
+pub fn some_of(items: impl IntoIterator<Item: Display>, most: usize) -> String {
+    let mut items = items.into_iter();
+    let shown = Vec::from_iter(items.by_ref().take(most).map(|item| one_line(&item.to_string()))).join(", ");
+    match items.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
 }
 
 pub fn hex(bytes: &[u8]) -> String {

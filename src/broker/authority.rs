@@ -12,8 +12,7 @@ use rustls::pki_types::PrivatePkcs8KeyDer;
 use tokio_rustls::TlsAcceptor;
 
 use super::host::{bare, cryptography};
-use super::lock;
-use crate::base::{Context, Result, random_hex};
+use crate::base::{Context, Result, locked, random_hex};
 use crate::profile::Host;
 
 #[derive(Default)]
@@ -29,7 +28,7 @@ impl Authority {
 
     /// Ends TLS as `host`.
     pub fn acceptor(&self, host: &Host) -> Result<TlsAcceptor> {
-        let mut servers = lock(&self.servers);
+        let mut servers = locked(&self.servers);
         if let Some(acceptor) = servers.get(host) {
             return Ok(acceptor.clone());
         }

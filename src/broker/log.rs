@@ -6,13 +6,12 @@ use std::io::{ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use rev_lines::RawRevLines;
 use serde::{Deserialize, Serialize};
 
-use super::lock;
-use crate::base::{Context, Result, files};
+use crate::base::{Context, Result, clock, files, locked};
 
 const VERSION: u32 = 1;
 /// A file this large replaces the older one beside it, and a new one is begun.
@@ -100,11 +99,11 @@ impl Record {
     }
 
     pub fn refused(&self) -> Vec<Refusal> {
-        lock(&self.refused).clone()
+        locked(&self.refused).clone()
     }
 
     pub fn refuse(&self, target: &str, reason: &str, fix: Option<&str>) {
-        let mut refused = lock(&self.refused);
+        let mut refused = locked(&self.refused);
         if let Some(earlier) = refused.iter_mut().find(|earlier| earlier.target == target) {
             earlier.count += 1;
         } else if refused.len() < TARGET_LIMIT {
@@ -120,7 +119,7 @@ impl Record {
 
     pub fn add(&self, target: &str, outcome: Outcome, reason: &str) {
         let Some(log) = &self.log else { return };
-        let mut written = lock(&self.written);
+        let mut written = locked(&self.written);
         let key = (target.to_owned(), outcome);
         if written.get(&key).is_some_and(|last| last.elapsed() < REPEAT_AFTER) {
             return;
@@ -131,7 +130,7 @@ impl Record {
         written.insert(key, Instant::now());
         let entry = Entry {
             version: VERSION,
-            time: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
+            time: clock::seconds(),
             run: log.run.clone(),
             profile: log.profile.clone(),
             target: target.to_owned(),

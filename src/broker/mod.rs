@@ -17,7 +17,7 @@ mod tests;
 mod tunnel;
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{Semaphore, mpsc};
@@ -125,9 +125,4 @@ pub async fn explain(config: &Config, host: &Host, port: u16) -> Verdict {
             Verdict { allowed: false, reason: error.message, fix: error.hint }
         }
     }
-}
-
-/// No value behind these locks can be left half changed.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

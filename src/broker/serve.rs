@@ -19,8 +19,8 @@ use super::dial::{self, Failure, Route};
 use super::forward::Forwarder;
 use super::log::Outcome;
 use super::reply::{self, Reply, problem};
-use super::{Broker, CONNECTION_LIMIT, Stream, Target, lock, tunnel};
-use crate::base::Result;
+use super::{Broker, CONNECTION_LIMIT, Stream, Target, tunnel};
+use crate::base::{Result, locked};
 use crate::profile::Host;
 
 /// The target that stands for the launcher itself.
@@ -188,7 +188,7 @@ where
         let (answer, last_sequel) = (answer(request), &last_sequel);
         async move {
             let (reply, sequel) = answer.await;
-            *lock(last_sequel) = sequel;
+            *locked(last_sequel) = sequel;
             Ok::<_, Infallible>(reply)
         }
     });
@@ -202,7 +202,7 @@ where
         .serve_connection(TokioIo::new(client), service)
         .with_upgrades()
         .await;
-    let sequel = lock(&last_sequel).take();
+    let sequel = locked(&last_sequel).take();
     match (served, sequel) {
         (Ok(()), Some(sequel)) => note_end(sequel.await),
         (served, _) => note_end(served.map_err(Into::into)),

@@ -6,15 +6,14 @@ use std::io::{self, BufWriter, ErrorKind, Read, Write};
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 use std::process::Stdio;
-use std::time::SystemTime;
 
 use nix::fcntl::{OFlag, readlinkat};
 
 use super::snapshot::{Blob, NOTES, Node, Snapshot};
 use super::store::Store;
 use crate::base::unlocked::Unlocked;
-use crate::base::{Context, Error, Result, files};
-use crate::git;
+use crate::base::{Context, Error, Result, clock, files};
+use crate::git::{self, quoted};
 
 /// Compressing more than this would keep a launch waiting.
 const MOST_COMPRESSED: u64 = 32 << 20;
@@ -107,8 +106,7 @@ fn write(
         }
     }
 
-    let (mark, now) =
-        (commit.unread.len() + 1, SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
+    let (mark, now) = (commit.unread.len() + 1, clock::seconds());
     write!(out, "commit {}\nmark :{mark}\ncommitter pis <> {now} +0000\n", commit.refs[0])?;
     write!(out, "data {}\n{}\n", commit.message.len(), commit.message)?;
     if let Some(like) = commit.like {
@@ -152,15 +150,4 @@ fn leave_out(snapshot: &mut Snapshot, path: &OsStr, error: io::Error) -> io::Res
     }
     snapshot.nodes.remove(path);
     Ok(())
-}
-
-fn quoted(path: &[u8]) -> String {
-    let mut out = String::from('"');
-    for &byte in path {
-        match byte {
-            b' '..=b'~' if byte != b'"' && byte != b'\\' => out.push(byte.into()),
-            _ => out.push_str(&format!("\\{byte:03o}")),
-        }
-    }
-    out + "\""
 }

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::bail;
 use crate::base::Result;
 use crate::base::clock::Moment;
+use crate::git::records;
 
 pub const NOTES: &str = "notes";
 pub const FILES: &str = "files/";
@@ -164,10 +165,6 @@ impl Snapshot {
         };
         parse().ok_or_else(|| crate::base::Error::new("the checkpoint is damaged"))
     }
-}
-
-pub fn records(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
-    bytes.split(|byte| *byte == 0).filter(|record| !record.is_empty())
 }
 
 fn split(record: &[u8], at: u8) -> Option<(&[u8], &[u8])> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::capture::GLANCE;
 use super::store::{self, Checkpoint, Id, LOCK, Store};
 use crate::base::{Project, Result, Settings, files};
-use crate::sandbox::sweep::{self, Swept, Tally};
+use crate::sandbox::sweep::{Swept, Tally};
 use crate::sandbox::{self, RunInfo};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -19,7 +19,7 @@ pub fn if_due(settings: &Settings, store: &Store) -> Result<()> {
     let packs = files::list(&store.path.join("objects/pack"))?;
     let count = packs.iter().filter(|path| path.extension().is_some_and(|ending| ending == "pack")).count();
     let since = if store.path.join(STAMP).exists() { STAMP } else { "HEAD" };
-    if count > MOST_PACKS || size(store) > store.space || sweep::unused_for(&store.path.join(since), 7 * DAY)
+    if count > MOST_PACKS || size(store) > store.space || files::unused_for(&store.path.join(since), 7 * DAY)
     {
         tidy(store, LONGEST_KEPT, &sandbox::running(settings)?)?;
     }
@@ -31,7 +31,7 @@ pub fn sweep(settings: &Settings, age: Duration) -> Result<Swept> {
     let running = sandbox::running(settings)?;
     let mut swept = Swept::default();
     let mut paths = files::list(&store::root(settings))?;
-    let is_unused = |path: &std::path::Path| sweep::unused_for(&path.join(LOCK), age);
+    let is_unused = |path: &std::path::Path| files::unused_for(&path.join(LOCK), age);
     // Whole stores go first: repacking the others takes room, which a full disk does not have.
     paths.sort_by_cached_key(|path| !is_unused(path));
     for path in paths {
@@ -56,7 +56,7 @@ fn tally(store: &Store) -> Result<Tally> {
 }
 
 fn size(store: &Store) -> u64 {
-    sweep::size_of(&store.path.join("objects"))
+    files::size_of(&store.path.join("objects"))
 }
 
 /// When the oldest launch that is still running in the store's project started.
@@ -76,7 +76,7 @@ fn tidy(store: &Store, age: Duration, running: &[RunInfo]) -> Result<()> {
         older.truncate(older.iter().rposition(|checkpoint| checkpoint.time < started).unwrap_or(0));
     }
     let file = |checkpoint: &Checkpoint| store::reference(&store.path, checkpoint.id);
-    let mut count = older.iter().take_while(|checkpoint| sweep::unused_for(&file(checkpoint), age)).count();
+    let mut count = older.iter().take_while(|checkpoint| files::unused_for(&file(checkpoint), age)).count();
     files::remove_tree(&store.path.join(GLANCE))?;
     // Going well under the bound saves doing this again at the next launch.
     let goal = if size(store) > store.space { store.space / 4 * 3 } else { store.space };

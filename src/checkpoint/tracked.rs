@@ -6,11 +6,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::snapshot::records;
 use super::store::{self, Store};
 use crate::base::clock::Moment;
 use crate::base::{Result, text};
-use crate::git::{Git, Repository, config};
+use crate::git::{Git, Repository, config, records};
 
 /// Earlier answers, by a digest of the question and of the index's state.
 pub type Answers = BTreeMap<String, Vec<OsString>>;

@@ -134,5 +134,5 @@ fn is_in_progress(path: &Path) -> bool {
 }
 
 fn read(file: &Path) -> Vec<u8> {
-    files::read_untrusted(file, LARGEST_READ).ok().flatten().unwrap_or_default()
+    files::read_or_empty(file, LARGEST_READ)
 }

@@ -1,11 +1,11 @@
 //! `pis checkpoints`, and what the commands that use checkpoints share.
 
 use std::process::ExitCode;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use super::report;
 use crate::bail;
-use crate::base::{Project, Result, Settings, text};
+use crate::base::{Project, Result, Settings, clock, text};
 use crate::checkpoint::{Change, Checkpoint, Id, Store};
 
 #[derive(clap::Args)]
@@ -55,8 +55,8 @@ pub fn name(checkpoint: &Checkpoint) -> String {
 }
 
 fn age(checkpoint: &Checkpoint) -> String {
-    let age = (SystemTime::UNIX_EPOCH + Duration::from_secs(checkpoint.time)).elapsed().unwrap_or_default();
-    let age = humantime::format_duration(Duration::from_secs(age.as_secs())).to_string();
+    let age = Duration::from_secs(clock::seconds().saturating_sub(checkpoint.time));
+    let age = humantime::format_duration(age).to_string();
     format!("{} ago", age.split(' ').next().unwrap_or_default())
 }
 
@@ -66,13 +66,7 @@ pub fn count(count: usize, thing: &str) -> String {
 
 /// The first few of `paths`, and how many more there are.
 pub fn some_of(paths: impl IntoIterator<Item: AsRef<std::ffi::OsStr>>) -> String {
-    const MOST: usize = 6;
-    let mut paths = paths.into_iter();
-    let first: Vec<_> = paths.by_ref().take(MOST).map(|path| text::one_line(&text::quoted(path))).collect();
-    match paths.count() {
-        0 => first.join(", "),
-        more => format!("{} and {more} more", first.join(", ")),
-    }
+    text::some_of(paths.into_iter().map(text::quoted), 6)
 }
 
 /// The changes to git's own files in a few words, if there are any. Refs come first.

@@ -1,13 +1,13 @@
 //! Showing progress: a spinner on a terminal, plain lines anywhere else.
 
 use std::io::IsTerminal;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::report;
-use crate::base::text;
+use crate::base::{locked, text};
 use crate::pi::progress::{Event, Progress};
 
 pub fn on_stderr() -> Progress {
@@ -15,7 +15,7 @@ pub fn on_stderr() -> Progress {
     let animated =
         std::io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
     Progress::new(move |event| {
-        let mut spinner = spinner.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut spinner = locked(&spinner);
         match event {
             Event::Step(step) if animated => {
                 *spinner = None;

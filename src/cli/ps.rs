@@ -1,10 +1,10 @@
 //! `pis ps`
 
 use std::process::ExitCode;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use super::report;
-use crate::base::{Result, Settings};
+use crate::base::{Result, Settings, clock};
 use crate::sandbox;
 
 #[derive(clap::Args)]
@@ -19,7 +19,7 @@ pub fn run(args: Args, settings: &Settings) -> Result<ExitCode> {
     if args.json {
         return report::json(&runs);
     }
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    let now = clock::seconds();
     let rows = runs.into_iter().map(|run| {
         let age =
             humantime::format_duration(Duration::from_secs(now.saturating_sub(run.started))).to_string();

@@ -1,10 +1,10 @@
 //! `pis undo`
 
-use std::path::{Component, Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::{checkpoints, report};
-use crate::base::{Project, Result, Settings};
+use crate::base::{Project, Result, Settings, files};
 use crate::checkpoint::{Step, Undo};
 
 const MOST_LISTED: usize = 40;
@@ -23,8 +23,11 @@ pub struct Args {
 pub fn run(args: Args, settings: &Settings) -> Result<ExitCode> {
     let id = args.words.first().and_then(|word| word.to_str()?.parse().ok());
     let here = Project::current()?.root;
-    let paths: Vec<_> =
-        args.words[usize::from(id.is_some())..].iter().map(|path| absolute(&here, path)).collect();
+    // A link on the way may be the agent's, so none is followed.
+    let paths: Vec<_> = args.words[usize::from(id.is_some())..]
+        .iter()
+        .map(|path| files::normalise(&here.join(path)))
+        .collect();
     let undo = Undo::plan(settings, &checkpoints::store(settings, id)?, id, &paths)?;
     let mut name = checkpoints::name(&undo.checkpoint);
     if undo.project != here {
@@ -46,18 +49,6 @@ pub fn run(args: Args, settings: &Settings) -> Result<ExitCode> {
     let replaced = undo.apply(settings)?;
     report::line(format!("Done. `pis undo {replaced}` reverses this."));
     Ok(ExitCode::SUCCESS)
-}
-
-/// By its spelling alone: a link on the way may be the agent's.
-fn absolute(here: &Path, path: &Path) -> PathBuf {
-    let mut absolute = PathBuf::new();
-    for part in here.join(path).components() {
-        match part {
-            Component::ParentDir => drop(absolute.pop()),
-            part => absolute.push(part),
-        }
-    }
-    absolute
 }
 
 fn preview(undo: &Undo) {

@@ -3,11 +3,13 @@
 mod command;
 pub mod config;
 mod entry;
+mod notation;
 mod portable;
 mod repository;
 pub mod work;
 
 pub use command::{Git, failure};
 pub use entry::Entry;
+pub use notation::{quoted, records};
 pub use portable::{global_ignores, portable_config};
 pub use repository::{Repository, pointer};

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -12,7 +12,7 @@ use super::evidence;
 use super::link::{self, Answers, Candidate};
 use super::wire::{self, LONGEST_MESSAGE, Request, Stage, Status};
 use crate::bail;
-use crate::base::{Error, Project, Result, Settings, files};
+use crate::base::{Error, Project, Result, Settings, files, locked};
 use crate::pi::Agent;
 use crate::pi::bridge::{Handler, History, Level, ModelRequest, Offer, Peer, Reply, Tool};
 use crate::profile::{self, Overrides, Policy};
@@ -212,7 +212,7 @@ impl Handler for Conversation {
 
     fn launching(&self, peer: &Peer, _: &RunDir) -> Result<()> {
         peer.status("source", Some(&format!("source: {}", self.name())));
-        let changes = self.changes.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let changes = locked(&self.changes).take();
         changes.map(|changes| tokio::spawn(follow(changes, self.known.clone(), peer.clone())));
         Ok(())
     }

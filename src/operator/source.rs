@@ -1,6 +1,6 @@
 //! The launcher of the Pi that is talked about.
 
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
@@ -12,7 +12,7 @@ use tokio::task::JoinSet;
 use super::wire::{self, Request, Stage, Status};
 use super::{candidates, pane};
 use crate::bail;
-use crate::base::{Context, Result, Settings, text};
+use crate::base::{Context, Result, Settings, locked, text};
 use crate::pi::bridge::{Command, Delivery, Event, Handler, Level, Offer, Peer, Reply};
 use crate::pi::records::{self, Reader, Record};
 use crate::sandbox::RunDir;
@@ -188,7 +188,7 @@ impl Source {
             return Ok("An Operator is attached already.".into());
         }
         let now = Instant::now();
-        let last = self.last_pane.lock().unwrap_or_else(PoisonError::into_inner).replace(now);
+        let last = locked(&self.last_pane).replace(now);
         let opened = match last.is_some_and(|last| now - last < PANE_INTERVAL) {
             true => Ok(false),
             false => pane::open(&self.settings, &target.run.id).await,

@@ -1,10 +1,12 @@
 //! Matching replies to the calls that wait for them.
 
 use std::collections::HashMap;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::oneshot;
+
+use crate::base::locked;
 
 pub struct Calls<T> {
     next: AtomicU64,
@@ -27,19 +29,15 @@ impl<T> Default for Calls<T> {
 impl<T> Calls<T> {
     pub fn begin(&self) -> Pending<'_, T> {
         let (id, (sender, reply)) = (self.next.fetch_add(1, Ordering::Relaxed), oneshot::channel());
-        self.waiting().insert(id, sender);
+        locked(&self.waiting).insert(id, sender);
         Pending { id, calls: self, reply }
     }
 
     /// A reply that nobody waits for is dropped.
     pub fn answer(&self, id: u64, reply: T) {
-        if let Some(sender) = self.waiting().remove(&id) {
+        if let Some(sender) = locked(&self.waiting).remove(&id) {
             let _ = sender.send(reply);
         }
-    }
-
-    fn waiting(&self) -> MutexGuard<'_, HashMap<u64, oneshot::Sender<T>>> {
-        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -51,6 +49,6 @@ impl<T> Pending<'_, T> {
 
 impl<T> Drop for Pending<'_, T> {
     fn drop(&mut self) {
-        self.calls.waiting().remove(&self.id);
+        locked(&self.calls.waiting).remove(&self.id);
     }
 }

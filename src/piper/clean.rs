@@ -1,8 +1,6 @@
 //! Reclaiming a change's directories. The branch, the state and the conversation stay, so a
 //! reclaimed change can still be resumed.
 
-use std::os::unix::fs::MetadataExt;
-
 use serde::Serialize;
 
 use super::ledger::Ledger;
@@ -37,11 +35,7 @@ pub fn clean(store: &Store, depth: Depth) -> Option<Cleaned> {
     if depth != Depth::Forget && !heavy.iter().any(|path| path.exists()) {
         return None;
     }
-    let entries = heavy
-        .iter()
-        .flat_map(walkdir::WalkDir::new)
-        .filter_map(|entry| entry.ok()?.path().symlink_metadata().ok());
-    let bytes = entries.map(|metadata| metadata.blocks() * 512).sum();
+    let bytes = heavy.iter().map(|path| files::size_of(path)).sum();
     let attempt = || {
         let lock = store.lock()?;
         let change = store.load_to_write(&lock)?.change;

@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::state::{Change, VERSION};
 use crate::bail;
-use crate::base::{Context, Error, Result, Settings, files};
+use crate::base::{Context, Error, Result, Settings, clock, files};
 
 /// The state is written twice, so that damage to one file loses nothing.
 const COPIES: [&str; 2] = ["state.json", "state.spare.json"];
@@ -125,7 +125,7 @@ impl Store {
         let loaded = self.load()?;
         let first = self.path.join(COPIES[0]);
         if loaded.damage.is_some() && first.exists() {
-            std::fs::rename(&first, first.with_added_extension(format!("damaged-{}", super::state::now())))?;
+            std::fs::rename(&first, first.with_added_extension(format!("damaged-{}", clock::seconds())))?;
         }
         Ok(loaded)
     }
@@ -147,8 +147,7 @@ impl Store {
     }
 
     pub fn is_running(&self) -> bool {
-        let file = File::open(self.path.join("controller.lock"));
-        file.is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+        files::is_locked(&self.path.join("controller.lock"))
     }
 
     /// Blocks while the children of a killed controller finish.

@@ -3,14 +3,13 @@
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
 use super::protocol::ToWarden;
 use super::warden::{self, Links};
 use crate::base::files::{self, CONFIG_LIMIT};
-use crate::base::{Context, Result, Settings, random_hex};
+use crate::base::{Context, Result, Settings, clock, random_hex};
 use crate::profile::{Engine, NetworkMode, Policy};
 
 const VERSION: u32 = 1;
@@ -98,7 +97,7 @@ impl RunDir {
             project: policy.project.clone(),
             label,
             writable: policy.writable().map(|path| Written(path.to_owned())).collect(),
-            started: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
+            started: clock::seconds(),
             dir: PathBuf::new(),
         };
         let file = self.path.join(DESCRIPTION);
@@ -116,7 +115,7 @@ impl Drop for RunDir {
 
 /// The launches that are running now, the oldest first.
 pub fn running(settings: &Settings) -> Result<Vec<RunInfo>> {
-    Ok(recorded(settings)?.into_iter().filter(|run| is_locked(&run.dir)).collect())
+    Ok(recorded(settings)?.into_iter().filter(|run| files::is_locked(&run.dir)).collect())
 }
 
 /// Those, and the ones whose launcher was killed and whose warden has yet to finish.
@@ -139,8 +138,4 @@ pub(super) fn name_of(run_dir: &Path) -> String {
 
 pub(super) fn root(settings: &Settings) -> PathBuf {
     settings.data_dir.join("run")
-}
-
-pub(super) fn is_locked(dir: &Path) -> bool {
-    File::open(dir).is_ok_and(|dir| matches!(dir.try_lock_shared(), Err(std::fs::TryLockError::WouldBlock)))
 }

@@ -1,13 +1,13 @@
 //! Reclaiming what launches leave in the data directory.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Serialize;
 
 use super::{container, docker, jail, network, run_dir};
-use crate::base::{Project, Result, Settings, files};
+use crate::base::files::{self, size_of, unused_for};
+use crate::base::{Project, Result, Settings};
 
 /// A new launch has not locked its directory yet, and a warden may still be at work in one that had.
 const SETTLING_TIME: Duration = Duration::from_secs(60);
@@ -29,7 +29,7 @@ pub struct Tally {
 /// What is left of launches whose warden was killed too, or whose machine went down.
 pub async fn launches(settings: &Settings) -> Result<Swept> {
     let mut stale = files::list(&run_dir::root(settings))?;
-    stale.retain(|dir| unused_for(dir, SETTLING_TIME) && !run_dir::is_locked(dir));
+    stale.retain(|dir| unused_for(dir, SETTLING_TIME) && !files::is_locked(dir));
     let daemon = if stale.is_empty() { None } else { docker::connect().await.ok() };
     for name in stale.iter().map(|dir| run_dir::name_of(dir)) {
         if let Some(daemon) = &daemon {
@@ -68,15 +68,4 @@ fn sweep(paths: Vec<PathBuf>, is_garbage: impl Fn(&Path) -> bool) -> Result<Swep
         }
     }
     Ok(swept)
-}
-
-/// The bytes that a tree takes on the disk.
-pub fn size_of(path: &Path) -> u64 {
-    let entries = walkdir::WalkDir::new(path).into_iter().flatten();
-    entries.filter_map(|entry| entry.path().symlink_metadata().ok()).map(|entry| entry.blocks() * 512).sum()
-}
-
-pub fn unused_for(path: &Path, age: Duration) -> bool {
-    let changed = path.symlink_metadata().and_then(|entry| entry.modified());
-    changed.is_ok_and(|time| time.elapsed().unwrap_or_default() >= age)
 }

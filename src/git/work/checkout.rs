@@ -6,8 +6,8 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use super::repo::{nul_separated, records, to_path};
-use super::{Git, Oid, Repo};
+use super::repo::{nul_separated, to_path};
+use super::{Git, Oid, Repo, records};
 use crate::bail;
 use crate::base::{Context, Result, files, text};
 

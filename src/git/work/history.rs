@@ -4,8 +4,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
-use super::repo::{nul_separated, records, to_path};
-use super::{Oid, Repo, failure};
+use super::repo::{nul_separated, to_path};
+use super::{Oid, Repo, failure, records};
 use crate::base::{Context, Result};
 
 const DIFF: [&str; 5] = ["diff-tree", "-r", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none"];

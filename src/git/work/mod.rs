@@ -12,4 +12,4 @@ pub use history::{Difference, Patch};
 pub use repo::{Oid, Repo};
 pub use worktree::Worktree;
 
-use super::{Git, failure};
+use super::{Git, failure, records};

@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use super::Checkout;
 use crate::base::{Context, Result, files};
+use crate::git;
 
 const SHA256_DIGITS: usize = 64;
 
@@ -21,9 +22,7 @@ impl Checkout {
         if self.repo.lfs {
             config += "[filter \"lfs\"]\nprocess = git-lfs filter-process\nrequired = true\n";
         }
-        // Git reads C escapes in a quoted line, so any path fits.
-        let objects = files::resolve(&theirs.join("objects"));
-        let objects: String = objects.as_os_str().as_bytes().iter().map(|byte| escaped(*byte)).collect();
+        let objects = git::quoted(files::resolve(&theirs.join("objects")).as_os_str().as_bytes());
         let excluded = fs::read(theirs.join("info/exclude")).unwrap_or_default();
 
         let write = || -> std::io::Result<()> {
@@ -32,7 +31,7 @@ impl Checkout {
                 fs::create_dir_all(ours.join(directory))?;
             }
             fs::write(ours.join("config"), &config)?;
-            fs::write(ours.join("objects/info/alternates"), format!("\"{objects}\"\n"))?;
+            fs::write(ours.join("objects/info/alternates"), format!("{objects}\n"))?;
             fs::write(
                 ours.join("info/exclude"),
                 [&excluded, &b"\n"[..], exclude.join("\n").as_bytes()].concat(),
@@ -45,12 +44,5 @@ impl Checkout {
             fs::copy(&self.index, ours.join("index")).map(drop)
         };
         write().context(|| format!("cannot write {}", ours.display()))
-    }
-}
-
-fn escaped(byte: u8) -> String {
-    match byte {
-        b'"' | b'\\' | ..b' ' | 0x7f.. => format!("\\{byte:03o}"),
-        _ => char::from(byte).into(),
     }
 }

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::{Git, failure};
+use super::{Git, failure, records};
 use crate::bail;
 use crate::base::{Context, Result, files};
 
@@ -208,11 +208,6 @@ impl Repo {
     pub(super) fn lfs_store(&self) -> Option<PathBuf> {
         Some(files::resolve(&self.common_dir.join("lfs/objects"))).filter(|store| self.lfs && store.is_dir())
     }
-}
-
-/// The parts of output that git separated with NUL.
-pub(super) fn records(output: &[u8]) -> impl Iterator<Item = &[u8]> {
-    output.split(|byte| *byte == 0).filter(|record| !record.is_empty())
 }
 
 /// `paths` as input for `-z --stdin`.

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::repo::{path, records};
-use super::{Checkout, Git, Oid, Repo};
+use super::repo::path;
+use super::{Checkout, Git, Oid, Repo, records};
 use crate::bail;
 use crate::base::{Result, files};
 

@@ -65,7 +65,8 @@ impl Resources<'_> {
     fn listed(&mut self, entry: &str, is_code: bool) -> Result<String> {
         let (sign, rest) = entry.trim().split_at(usize::from(entry.trim().starts_with(['!', '+', '-'])));
         let Settings { home, agent_dir, .. } = self.settings;
-        let path = normalise(&files::expand(rest.as_ref(), home, agent_dir));
+        // Pi takes out `..` before it follows any link.
+        let path = files::normalise(&files::expand(rest.as_ref(), home, agent_dir));
         if !path.exists() && !rest.starts_with('~') {
             return Ok(secrets::without_login(entry));
         }
@@ -80,7 +81,7 @@ impl Resources<'_> {
         let mut places = vec![real.clone()];
         for entry in files::list(&real).unwrap_or_default() {
             match std::fs::read_link(&entry) {
-                Ok(target) => places.extend(self.show(&normalise(&real.join(target)))?),
+                Ok(target) => places.extend(self.show(&files::normalise(&real.join(target)))?),
                 Err(_) if entry.is_dir() && !entry.ends_with("node_modules") => places.push(entry),
                 Err(_) => {}
             }
@@ -154,7 +155,7 @@ impl Resources<'_> {
     fn hide_installers_logins(&mut self) {
         let clones = WalkDir::new(self.settings.agent_dir.join("git")).min_depth(3).max_depth(3);
         for config in clones.into_iter().flatten().map(|clone| clone.path().join(".git/config")) {
-            let text = files::read_untrusted(&config, files::CONFIG_LIMIT).ok().flatten().unwrap_or_default();
+            let text = files::read_or_empty(&config, files::CONFIG_LIMIT);
             if String::from_utf8_lossy(&text).lines().any(|line| secrets::without_login(line) != line) {
                 self.hide(&config);
             }
@@ -185,15 +186,4 @@ fn holds_secret(file: &Path, beside_add_ons: bool) -> bool {
     let read = || json_file::read(file).ok().flatten();
     matches!(&*name, ".env" | ".env.local" | ".npmrc" | "auth.json" | "credentials.json")
         || (is_config && read().is_some_and(|mut config| !secrets::remove(&mut config).is_empty()))
-}
-
-/// Without `..`, as Pi resolves it: before any link.
-fn normalise(path: &Path) -> PathBuf {
-    path.components().fold(PathBuf::new(), |mut normal, part| {
-        match part {
-            std::path::Component::ParentDir => _ = normal.pop(),
-            part => normal.push(part),
-        }
-        normal
-    })
 }

@@ -9,7 +9,6 @@ pub(super) mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::time::SystemTime;
 
 pub use brief::{Brief, Plan, Revised};
 pub use gates::{CheckResult, Delivery, Findings, Review, Step, Verdict};
@@ -19,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Mode;
 use crate::bail;
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, clock};
 use crate::git::work::Oid;
 
 /// Versions 1 and 2 are those of the older tools: see `migrate`.
@@ -69,16 +68,12 @@ pub struct Branch {
     pub checked_out: Option<Oid>,
 }
 
-pub fn now() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_secs())
-}
-
 impl Change {
     pub fn new(id: String, directory: PathBuf, mode: Mode, branch: Option<Branch>) -> Self {
         Self {
             version: VERSION,
             id,
-            created: now(),
+            created: clock::seconds(),
             directory,
             mode,
             max_workers: DEFAULT_WORKERS,
@@ -209,7 +204,7 @@ impl Change {
         let id = self.next_to_start()?.id.clone();
         let held = self.held_benches();
         let run = self.run_mut(&id).ok()?;
-        (run.state, run.started) = (RunState::Starting, Some(now()));
+        (run.state, run.started) = (RunState::Starting, Some(clock::seconds()));
         run.bench = warm
             .iter()
             .copied()

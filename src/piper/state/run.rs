@@ -4,8 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Scope, now};
-use crate::base::random_hex;
+use super::Scope;
+use crate::base::{clock, random_hex};
 use crate::git::work::Oid;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -153,12 +153,12 @@ impl Run {
     }
 
     pub fn end(&mut self, state: RunState, reason: Option<String>) {
-        (self.state, self.reason, self.ended) = (state, reason, Some(now()));
+        (self.state, self.reason, self.ended) = (state, reason, Some(clock::seconds()));
         self.step.clear();
     }
 
     pub fn seconds(&self) -> u64 {
-        self.started.map_or(0, |started| self.ended.unwrap_or_else(now).saturating_sub(started))
+        self.started.map_or(0, |started| self.ended.unwrap_or_else(clock::seconds).saturating_sub(started))
     }
 }
 
