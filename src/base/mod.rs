@@ -3,6 +3,7 @@
 pub mod clock;
 pub mod error;
 pub mod files;
+pub mod json;
 pub mod json_path;
 pub mod links;
 pub mod outside;

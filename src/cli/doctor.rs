@@ -114,6 +114,9 @@ fn try_runtime(runtime: &Runtime) -> Result<String> {
 fn lent(settings: &Settings, runtime: &Runtime) -> Result<String> {
     let policy = profile::load_anywhere(settings, profile::DEFAULT)?;
     let lent = credentials::lend(settings, &policy, runtime)?;
+    if let Some(fault) = lent.faults.first() {
+        bail!("{fault}"; "mend the file: until then Pi runs without it");
+    }
     match (lent.providers.as_slice(), lent.withheld.first()) {
         ([], Some(withheld)) => bail!("{} cannot be brokered", withheld.provider; "{}", withheld.reason),
         ([], None) => bail!("no model provider is signed in"; "run `pis login`, or export an API key"),

@@ -124,7 +124,8 @@ fn confine(
     let mut view = View::build(settings, policy, run.path().join("agent"), &lent.files)?;
     let is_chosen = |id: &str| chosen.iter().any(|one| one == id) || view.default_provider() == Some(id);
     let missed = Vec::from_iter(lent.missed(is_chosen).map(ToString::to_string));
-    view.notices.extend(missed);
+    view.notices.extend([lent.faults.clone(), missed].concat());
+    view.faults.extend(lent.faults);
     launch.shares.push(Share { target: settings.agent_dir.clone(), ..Share::write(&view.path) });
     launch.env.extend(lent.env);
     launch.providers = lent.providers;

@@ -14,6 +14,7 @@ mod value;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -34,6 +35,8 @@ pub struct Lent {
     /// `auth.json` and `models.json`, as the sandbox sees them.
     pub files: Vec<(&'static str, Vec<u8>)>,
     pub withheld: Vec<Withheld>,
+    /// Why a file could not be read. Nothing of it is lent.
+    pub faults: Vec<String>,
 }
 
 /// A provider that the user has set up but that the sandbox does not get.
@@ -73,6 +76,7 @@ struct Lender<'a> {
     env: BTreeMap<&'static str, String>,
     auth: Object,
     models: Object,
+    faults: Vec<String>,
 }
 
 impl<'a> Lender<'a> {
@@ -88,12 +92,12 @@ impl<'a> Lender<'a> {
             pi,
             writable: policy.writable().map(Into::into).collect(),
         });
-        let (providers, env, auth, models) = Default::default();
-        Self { policy, host_variable, outside, providers, env, auth, models }
+        let (providers, env, auth, models, faults) = Default::default();
+        Self { policy, host_variable, outside, providers, env, auth, models, faults }
     }
 
     fn lend(mut self) -> Result<Lent> {
-        let withheld = if self.policy.credentials.value { self.add_all()? } else { Vec::new() };
+        let withheld = if self.policy.credentials.value { self.add_all() } else { Vec::new() };
         let models = json!({"providers": self.models});
         Ok(Lent {
             providers: self.providers,
@@ -103,18 +107,20 @@ impl<'a> Lender<'a> {
                 ("models.json", serde_json::to_vec(&models)?),
             ],
             withheld,
+            faults: self.faults,
         })
     }
 
-    fn add_all(&mut self) -> Result<Vec<Withheld>> {
-        let auth = json::read(&self.outside.agent_dir.join("auth.json"))?;
-        let models_file = self.outside.agent_dir.join("models.json");
-        let mut models = json::read(&models_file)?;
-        let models = match models.remove("providers") {
-            Some(Value::Object(providers)) => providers,
-            None if models.keys().all(|key| key == "$schema") => Object::new(),
-            _ => bail!("{} has no `providers` object", models_file.display()),
-        };
+    /// Pi goes on without a file that it cannot parse, and so does the sandbox.
+    fn read(&mut self, name: &str, read: fn(&Path) -> Result<Object>) -> Object {
+        read(&self.outside.agent_dir.join(name)).unwrap_or_else(|error| {
+            self.faults.push(error.message);
+            Object::new()
+        })
+    }
+
+    fn add_all(&mut self) -> Vec<Withheld> {
+        let (auth, models) = (self.read("auth.json", json::read), self.read("models.json", json::providers));
         // Pi's choice of a default model follows the order of `models.json`.
         let ids =
             models.keys().chain(auth.keys()).map(String::as_str).chain(BUILTIN.iter().map(|known| known.id));
@@ -128,7 +134,7 @@ impl<'a> Lender<'a> {
                 withheld.push(Withheld { provider: id.to_owned(), reason, configured });
             }
         }
-        Ok(withheld)
+        withheld
     }
 
     /// Adds all that the sandbox needs for one provider, or on an error nothing.

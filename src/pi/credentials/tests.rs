@@ -32,16 +32,12 @@ impl Home {
         self.with("models.json", json!({"providers": {"own": provider}}))
     }
 
-    fn try_lend(&self, env: &[(&str, &str)]) -> Result<Lent> {
-        let variable =
-            |name: &str| env.iter().find(|(own, _)| *own == name).map(|(_, value)| value.to_string());
-        Lender::new(&self.settings, &self.policy, Vec::new(), &variable).lend()
-    }
-
     /// Also checks that no secret is among what the sandbox gets.
     fn lend(&self, env: &[(&str, &str)]) -> Lent {
-        let lent = self.try_lend(env).unwrap();
-        let seen = format!("{:?} {} {} {:?}", lent.env, file(&lent, 0), file(&lent, 1), lent.withheld);
+        let variable =
+            |name: &str| env.iter().find(|(own, _)| *own == name).map(|(_, value)| value.to_string());
+        let lent = Lender::new(&self.settings, &self.policy, Vec::new(), &variable).lend().unwrap();
+        let seen = format!("{:?}", (&lent.env, file(&lent, 0), file(&lent, 1), &lent.withheld, &lent.faults));
         assert!(!seen.contains(SECRET), "{seen}");
         lent
     }
@@ -159,12 +155,17 @@ fn a_profile_without_credentials_gets_none() {
 }
 
 #[test]
-fn a_broken_file_is_named_and_not_quoted() {
-    for text in ["{\"a\": \"made-up-secret\" made-up-secret", "[\"made-up-secret\"]", &"[".repeat(100_000)] {
-        let message = Home::new().with("auth.json", text).try_lend(&[]).err().unwrap().to_string();
-        assert!(message.contains("auth.json") && !message.contains(SECRET), "{message}");
+fn a_broken_file_is_named_and_left_out_and_the_rest_is_lent() {
+    for name in ["auth.json", "models.json"] {
+        for text in
+            ["{\"a\": \"made-up-secret\" made-up-secret", "[\"made-up-secret\"]", &"[".repeat(100_000)]
+        {
+            let lent = Home::new().with(name, text).lend(&[("GROQ_API_KEY", SECRET)]);
+            assert!(matches!(&lent.faults[..], [fault] if fault.contains(name)), "{:?}", lent.faults);
+            assert_eq!(hosts(&lent), ["api.groq.com:443"]);
+        }
+        assert!(Home::new().with(name, "").lend(&[]).faults.is_empty());
     }
-    assert!(Home::new().with("auth.json", "").try_lend(&[]).is_ok());
 }
 
 #[tokio::test]

@@ -36,13 +36,9 @@ pub async fn start(
     if let Some(route) = route
         && let Err(mut error) = client.confirm_route(&route).await
     {
-        error.message.extend(
-            running
-                .notices()
-                .iter()
-                .filter(|notice| notice.starts_with(&route.provider))
-                .map(|notice| format!("\n{notice}")),
-        );
+        let agent_dir = settings.agent_dir.to_string_lossy();
+        let explains = |notice: &&String| notice.starts_with(&route.provider) || notice.contains(&*agent_dir);
+        error.message.extend(running.notices().iter().filter(explains).map(|notice| format!("\n{notice}")));
         running.signaller().kill();
         running.wait().await?;
         return Err(error);

@@ -134,7 +134,8 @@ fn settings_that_do_not_parse_are_left_as_they_are() {
 #[test]
 fn files_are_read_as_pi_reads_them_and_a_broken_one_is_named() {
     let (world, model) = (World::new(), Model::answering(|_| Reply::text("done")));
-    let in_latin_1 = |json: &str| [b"{\"note\": \"caf\xe9\",", &json.as_bytes()[1..]].concat();
+    let in_latin_1 =
+        |json: &str| [b"{\"note\": [\"caf\xe9\", \"\\ud83d\", 1e999],", &json.as_bytes()[1..]].concat();
     let chosen = in_latin_1(r#"{"defaultProvider": "mock", "defaultModel": "m2"}"#);
     world.write(world.agent_dir().join("models.json"), in_latin_1(&model.models_json()));
     let settings = world.write(world.agent_dir().join("settings.json"), &chosen);
@@ -146,4 +147,7 @@ fn files_are_read_as_pi_reads_them_and_a_broken_one_is_named() {
 
     world.write(&settings, r#"{"defaultModel": "m2",}"#);
     world.pis(["inspect", "-p", "go"]).ok().stderr_has("settings.json is not a JSON object: trailing comma");
+
+    world.write(world.agent_dir().join("auth.json"), "{oops");
+    world.pis(["inspect", "-p", "go"]).ok().stderr_has("auth.json is not valid JSON");
 }
