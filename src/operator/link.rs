@@ -69,7 +69,7 @@ impl Answers {
     pub async fn next<T: DeserializeOwned>(&mut self) -> Result<T> {
         match self.0.next().await {
             Record::Valid(answer) => answer,
-            Record::Invalid => bail!("the source's answer is malformed or too large"),
+            Record::Invalid | Record::Endless => bail!("the source's answer is malformed or too large"),
             Record::End => Err(gone()),
         }
     }

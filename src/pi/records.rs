@@ -4,42 +4,62 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 
-use crate::base::Result;
+use crate::base::{Result, json};
 
-/// The longest record that is read, in bytes.
+/// The largest record that is read, in bytes.
 pub const LIMIT: usize = 4 << 20;
+const MOST_VALUES: usize = 100_000;
+/// How much of an overlong record is skipped in search of its end.
+pub const LONGEST_SKIPPED: usize = 256 << 20;
 
 pub enum Record<T> {
     Valid(T),
-    /// Malformed, or longer than [`LIMIT`].
+    /// Malformed, nested too deeply, or past a limit.
     Invalid,
+    /// Longer than [`LONGEST_SKIPPED`].
+    Endless,
     End,
 }
 
 pub struct Reader<R> {
     input: BufReader<R>,
-    /// Whether the rest of an overlong record is still to come.
-    overlong: bool,
+    /// How much of an overlong record has been read, if the rest is still to come.
+    skipped: usize,
+    size: usize,
 }
 
 impl<R: AsyncRead + Unpin> Reader<R> {
     pub fn new(input: R) -> Self {
-        Self { input: BufReader::new(input), overlong: false }
+        Self { input: BufReader::new(input), skipped: 0, size: 0 }
     }
 
     /// An overlong record is reported as soon as it passes the limit. Not cancel-safe.
     pub async fn next<T: DeserializeOwned>(&mut self) -> Record<T> {
-        loop {
+        while self.skipped < LONGEST_SKIPPED {
             let mut line = Vec::new();
             let read = (&mut self.input).take(LIMIT as u64).read_until(b'\n', &mut line).await;
             let complete = line.ends_with(b"\n");
             if read.is_err() || (!complete && line.len() < LIMIT) {
                 return Record::End;
             }
-            if !std::mem::replace(&mut self.overlong, !complete) {
-                return complete.then(|| parse(line)).flatten().map_or(Record::Invalid, Record::Valid);
+            let begins = self.skipped == 0;
+            self.skipped = if complete { 0 } else { self.skipped + LIMIT };
+            if begins {
+                return complete.then(|| self.parse(&line)).flatten().map_or(Record::Invalid, Record::Valid);
             }
         }
+        Record::Endless
+    }
+
+    /// How much of [`LIMIT`] the last valid record took, by its bytes or by its values.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    fn parse<T: DeserializeOwned>(&mut self, line: &[u8]) -> Option<T> {
+        let line = str::from_utf8(line).ok()?;
+        self.size = line.len().max((json::most_values(line) * LIMIT).div_ceil(MOST_VALUES));
+        (self.size <= LIMIT).then(|| json::parse(line).ok())?
     }
 }
 
@@ -50,29 +70,8 @@ pub async fn write(output: &mut (impl AsyncWrite + Unpin), record: &impl Seriali
     Ok(output.flush().await?)
 }
 
-fn parse<T: DeserializeOwned>(mut line: Vec<u8>) -> Option<T> {
-    serde_json::from_slice(&line).ok().or_else(|| {
-        replace_lone_surrogates(&mut line);
-        serde_json::from_slice(&line).ok()
-    })
-}
-
-/// JavaScript escapes half a character, as left by cutting a string, and Rust cannot hold one.
-/// It never escapes a whole pair.
-fn replace_lone_surrogates(line: &mut [u8]) {
-    let mut at = 0;
-    while at < line.len() {
-        if let [b'\\', b'u', b'd', b'8' | b'9' | b'a'..=b'f', _, _, ..] = line[at..] {
-            line[at + 2..at + 6].copy_from_slice(b"fffd");
-        }
-        at += if line[at] == b'\\' { 2 } else { 1 };
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-
     use super::*;
 
     async fn texts(input: &[u8]) -> Vec<Option<String>> {
@@ -81,7 +80,7 @@ mod tests {
             match reader.next().await {
                 Record::Valid(text) => texts.push(Some(text)),
                 Record::Invalid => texts.push(None),
-                Record::End => return texts,
+                Record::Endless | Record::End => return texts,
             }
         }
     }
@@ -94,14 +93,12 @@ mod tests {
         assert_eq!(texts(input.as_bytes()).await, expected);
     }
 
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
-
-        #[test]
-        fn whole_characters_are_left_alone(text in r"(\\|u|d8|3d|\PC){0,20}") {
-            let mut line = serde_json::to_vec(&text).unwrap();
-            replace_lone_surrogates(&mut line);
-            prop_assert_eq!(serde_json::from_slice::<String>(&line).unwrap(), text);
+    #[tokio::test]
+    async fn values_are_counted_and_commas_in_text_are_not() {
+        for (count, fits) in [(MOST_VALUES - 1, true), (MOST_VALUES, false)] {
+            let line = format!("{:?}\n", vec![",[{"; count]);
+            let record = Reader::new(line.as_bytes()).next::<Vec<String>>().await;
+            assert_eq!(matches!(record, Record::Valid(_)), fits);
         }
     }
 }

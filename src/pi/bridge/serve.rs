@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 use tokio::task::{AbortHandle, JoinSet};
 
 use super::protocol::{FromPi, Record, ToPi};
@@ -15,7 +15,7 @@ use crate::base::{Result, text};
 use crate::pi::records::{self, Reader};
 use crate::sandbox::RunDir;
 
-/// The most calls that one Pi may have waiting.
+/// The most calls that one Pi may have waiting. Together they may be as large as one record.
 const CALLS: usize = 64;
 
 pub struct Server {
@@ -53,13 +53,15 @@ impl Server {
         let Some(connection) = connections.recv().await else { return };
         drop(connections);
         let (input, output) = tokio::io::split(connection);
+        // A call keeps its room until its reply is next, so a Pi that does not read can pile nothing up.
+        let (replies, unsent) = mpsc::channel(1);
         let writing = async {
-            let _ = write(output, self.outgoing, &self.handlers.peer).await;
+            let _ = write(output, self.outgoing, unsent, &self.handlers.peer).await;
             // What Pi sent before it went is still to be read.
             std::future::pending().await
         };
         tokio::select! {
-            () = read(input, &self.handlers) => {}
+            () = read(input, &self.handlers, replies) => {}
             () = writing => {}
         }
     }
@@ -68,6 +70,7 @@ impl Server {
 async fn write(
     mut output: impl AsyncWrite + Unpin,
     mut outgoing: mpsc::Receiver<Record<ToPi>>,
+    mut replies: mpsc::Receiver<Record<ToPi>>,
     peer: &Peer,
 ) -> Result<()> {
     let (mut screen, mut outbox) = (peer.0.screen.subscribe(), peer.0.outbox.subscribe());
@@ -76,23 +79,25 @@ async fn write(
     loop {
         let tell = |call| Record::Call { id: None, call };
         let record = tokio::select! {
+            biased;
             Some(record) = outgoing.recv() => record,
             _ = screen.changed() => tell(ToPi::Show(screen.borrow_and_update().clone())),
             _ = outbox.changed() => match outbox.borrow_and_update().has_queued() {
                 true => tell(ToPi::Wake {}),
                 false => continue,
             },
+            Some(reply) = replies.recv() => reply,
         };
         records::write(&mut output, &record).await?;
     }
 }
 
 /// Ends at the first record that breaks the protocol. The extension then refuses what it must check.
-async fn read(input: impl AsyncRead + Unpin, handlers: &Arc<Handlers>) {
+async fn read(input: impl AsyncRead + Unpin, handlers: &Arc<Handlers>, replies: mpsc::Sender<Record<ToPi>>) {
     let peer = &handlers.peer;
     let mut reader = Reader::new(input);
     let (mut tasks, mut calls) = (JoinSet::new(), HashMap::<u64, AbortHandle>::new());
-    let mut in_session = false;
+    let (room, mut in_session) = (Arc::new(Semaphore::new(records::LIMIT)), false);
     while let records::Record::Valid(record) = reader.next().await {
         while tasks.try_join_next().is_some() {}
         calls.retain(|_, call| !call.is_finished());
@@ -105,16 +110,20 @@ async fn read(input: impl AsyncRead + Unpin, handlers: &Arc<Handlers>) {
                 handlers.event(&event);
             }
             Record::Call { id: None, .. } => break,
-            Record::Call { id: Some(id), .. } if tasks.len() >= CALLS => {
-                let result = Err(format!("more than {CALLS} calls are waiting"));
-                let _ = peer.0.outgoing.send(Record::Reply { id, result }).await;
-            }
             Record::Call { id: Some(id), call } => {
-                let handlers = handlers.clone();
+                let size = reader.size().max(records::LIMIT / CALLS);
+                let Ok(taken) = room.clone().try_acquire_many_owned(size as u32) else {
+                    let most = bytesize::ByteSize(records::LIMIT as u64);
+                    let result = Err(format!("more than {CALLS} calls, or {most} of them, are waiting"));
+                    let _ = replies.send(Record::Reply { id, result }).await;
+                    continue;
+                };
+                let (handlers, replies) = (handlers.clone(), replies.clone());
                 let task = tasks.spawn(async move {
                     let result =
                         handlers.answer(call).await.map_err(|error| text::printable(&error.to_string()));
-                    let _ = handlers.peer.0.outgoing.send(Record::Reply { id, result }).await;
+                    let _ = replies.send(Record::Reply { id, result }).await;
+                    drop(taken);
                 });
                 calls.insert(id, task);
             }
@@ -264,7 +273,10 @@ mod tests {
         for _ in 0..=CALLS {
             call(&mut pi, 0, "offered", "wait").await;
         }
-        assert_eq!(result(&mut pi).await, json!({"Err": "more than 64 calls are waiting"}));
+        assert_eq!(
+            result(&mut pi).await,
+            json!({"Err": "more than 64 calls, or 4.0 MiB of them, are waiting"})
+        );
     }
 
     #[tokio::test]

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytesize::ByteSize;
+use futures_util::FutureExt;
 use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc, watch};
 
 use super::events::{Event, Record, Run};
 use crate::bail;
@@ -16,7 +18,9 @@ use crate::pi::route::{Route, Selection};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 const BUFFERED_EVENTS: usize = 1024;
+const BUFFERED_BYTES: usize = 2 * records::LIMIT;
 const BUFFERED_COMMANDS: usize = 64;
+const LONGEST_ID: usize = 256;
 const STDERR_BYTES: usize = 4096;
 
 #[derive(Clone)]
@@ -27,16 +31,19 @@ pub struct Client {
 
 /// Keep draining these: once the buffer is full, Pi and its responses are held back.
 pub struct Events {
-    receiver: mpsc::Receiver<Event>,
+    receiver: mpsc::Receiver<Buffered>,
     shared: Arc<Shared>,
 }
+
+/// An event, and the room that it takes in the buffer.
+type Buffered = (Event, OwnedSemaphorePermit);
 
 #[derive(Default)]
 struct Shared {
     calls: Calls<Record>,
     close: Notify,
-    /// The end of Pi's stderr, once it has exited.
-    exit: watch::Sender<Option<String>>,
+    /// Why Pi is heard no more.
+    exit: watch::Sender<Option<Error>>,
 }
 
 /// Talks to Pi over its standard streams.
@@ -63,8 +70,12 @@ pub fn connect(
             drop((stdin, queued));
         };
         let listen = async {
-            let ((), stderr) = tokio::join!(reader.read(stdout, events), tail(stderr));
-            reader.shared.exit.send_replace(Some(stderr));
+            let heard = tokio::try_join!(reader.read(stdout, events), tail(stderr).map(Ok));
+            reader.shared.exit.send_replace(Some(match heard {
+                Ok(((), stderr)) if stderr.is_empty() => Error::new("Pi exited"),
+                Ok(((), stderr)) => Error::new(format!("Pi exited: {stderr}")),
+                Err(error) => error,
+            }));
             reader.close();
         };
         tokio::join!(talk, listen);
@@ -131,22 +142,30 @@ impl Client {
         self.shared.close.notify_one();
     }
 
-    async fn read(&self, stdout: impl AsyncRead + Unpin, events: mpsc::Sender<Event>) {
+    async fn read(&self, stdout: impl AsyncRead + Unpin, events: mpsc::Sender<Buffered>) -> Result<()> {
+        let room = Arc::new(Semaphore::new(BUFFERED_BYTES));
         let (mut reader, mut run) = (Reader::new(stdout), Run::default());
         loop {
             let record: Record = match reader.next().await {
                 records::Record::Valid(record) => record,
                 // `agent_end` repeats a whole run, and can be of any size.
                 records::Record::Invalid => continue,
-                records::Record::End => return,
+                records::Record::Endless => bail!(
+                    "Pi's output has a line of more than {}", ByteSize(records::LONGEST_SKIPPED as u64);
+                    "a command may have written to it"
+                ),
+                records::Record::End => return Ok(()),
             };
             if let Some(event) = run.observe(&record) {
-                let _ = events.send(event).await;
+                let taken = room.clone().acquire_many_owned(event.size().try_into()?).await?;
+                let _ = events.send((event, taken)).await;
             } else if record.kind == "response" {
                 if let Some(id) = record.id.as_ref().and_then(|id| id.parse().ok()) {
                     self.shared.calls.answer(id, record);
                 }
-            } else if matches!(record.method.as_str(), "select" | "confirm" | "input" | "editor") {
+            } else if matches!(record.method.as_str(), "select" | "confirm" | "input" | "editor")
+                && record.id.as_ref().is_some_and(|id| id.len() <= LONGEST_ID)
+            {
                 let cancel = json!({"type": "extension_ui_response", "id": record.id, "cancelled": true});
                 let _ = self.commands.try_send(cancel);
             }
@@ -155,10 +174,10 @@ impl Client {
 }
 
 impl Events {
-    /// Cancel-safe. An error means that Pi has exited.
+    /// Cancel-safe. An error means that Pi has exited, or must be ended.
     pub async fn next(&mut self) -> Result<Event> {
         match self.receiver.recv().await {
-            Some(event) => Ok(event),
+            Some((event, _)) => Ok(event),
             None => Err(self.shared.exited().await),
         }
     }
@@ -167,11 +186,8 @@ impl Events {
 impl Shared {
     async fn exited(&self) -> Error {
         let mut exit = self.exit.subscribe();
-        let stderr = exit.wait_for(Option::is_some).await.ok().and_then(|stderr| stderr.clone());
-        match stderr.unwrap_or_default().trim() {
-            "" => Error::new("Pi exited"),
-            stderr => Error::new(format!("Pi exited: {stderr}")),
-        }
+        let why = exit.wait_for(Option::is_some).await.ok().and_then(|why| why.clone());
+        why.unwrap_or_else(|| Error::new("Pi exited"))
     }
 }
 
@@ -180,5 +196,30 @@ async fn tail(mut stream: impl AsyncRead + Unpin) -> String {
     while stream.read_buf(&mut kept).await.is_ok_and(|count| count > 0) {
         kept.drain(..kept.len().saturating_sub(STDERR_BYTES));
     }
-    text::printable(&String::from_utf8_lossy(&kept))
+    text::printable(String::from_utf8_lossy(&kept).trim())
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{duplex, empty, sink};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn events_that_nobody_takes_hold_pi_back() {
+        let (mut pi, stdout) = duplex(1 << 16);
+        let (_client, mut events) = connect(sink(), stdout, empty());
+        let message = json!({"role": "assistant", "content": [{"text": "a".repeat(3 << 20)}]});
+        let record = json!({"type": "message_end", "message": message});
+        let writing = tokio::spawn(async move {
+            for _ in 0..4 {
+                records::write(&mut pi, &record).await.unwrap();
+            }
+        });
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        assert!(!writing.is_finished() && events.receiver.len() <= 2);
+        for _ in 0..4 {
+            events.next().await.unwrap();
+        }
+    }
 }

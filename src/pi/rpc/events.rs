@@ -12,9 +12,19 @@ pub enum Event {
     /// A tool call began. `detail` is its path, command or pattern, on one short line.
     Tool { name: String, detail: String },
     /// The model finished a message.
-    Replied { text: String, tokens: u64, cost: f64 },
+    Replied { text: String },
     /// The run is over: its final text, or why it failed.
     Settled(Result<String>),
+}
+
+impl Event {
+    /// The length of its text, in bytes.
+    pub(super) fn size(&self) -> usize {
+        match self {
+            Self::Tool { name, detail } => name.len() + detail.len(),
+            Self::Replied { text } | Self::Settled(Ok(text) | Err(Error { message: text, .. })) => text.len(),
+        }
+    }
 }
 
 /// The fields that matter, of every kind of record. The rest is skipped without being stored.
@@ -76,9 +86,7 @@ impl Run {
                 Err(Error::new(format!("the model request failed: {cause}")))
             }
         });
-        let usage = &message["usage"];
-        let cost = usage["cost"]["total"].as_f64().unwrap_or(0.0).max(0.0);
-        Event::Replied { text, tokens: usage["totalTokens"].as_u64().unwrap_or(0), cost }
+        Event::Replied { text }
     }
 }
 

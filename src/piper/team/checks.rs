@@ -82,7 +82,7 @@ impl Team {
                 if let Some(failure) = &ran.failure {
                     let log = self.check_log(&id);
                     lines.push(format!(
-                        "{id}: failed ({failure}). Its output, in full in {}:\n{}",
+                        "{id}: failed ({failure}). The end of its output, with more in {}:\n{}",
                         log.display(),
                         ending(&ran)
                     ));

@@ -67,34 +67,6 @@ fn a_worker_killed_for_memory_says_so_and_keeps_its_work() {
 }
 
 #[test]
-fn a_docker_daemon_that_stops_fails_the_run_and_not_the_change() {
-    let mut world = World::new().on(Engine::Container);
-    let socket = world.root.join("docker.sock");
-    world.set_env("DOCKER_HOST", format!("unix://{}", socket.display()));
-    let rig = Rig::with(world, PLAIN);
-    let real = crate::support::services::docker_host();
-    let connect = || std::os::unix::fs::symlink(real.trim_start_matches("unix://"), &socket).unwrap();
-    connect();
-    let piper = rig.start(&[]);
-    let run = rig.delegate(&["."], "Stopped\n@sh echo two >a.txt\n@hang");
-    rig.worker_request("Stopped", 1);
-
-    // A daemon that stops takes its socket and its containers with it.
-    std::fs::remove_file(&socket).unwrap();
-    let docker = |args: &[&str]| rig.world.command("docker").env("DOCKER_HOST", &real).args(args).ok().text();
-    let containers = docker(&["ps", "--format", "{{.ID}} {{.Labels}}"]);
-    let ours = containers.lines().find(|line| line.contains(rig.world.root.to_str().unwrap())).unwrap();
-    docker(&["kill", ours.split(' ').next().unwrap()]);
-    let report = rig.report(&run).has("failed").has("container");
-    rig.integrate(&report).has("Integrated");
-    rig.work(&["."], "echo two >b.txt").has("failed").has("Docker");
-    rig.deliver(false).has("Docker").lacks("test: failed");
-    connect();
-    rig.deliver(false).has("Opened");
-    rig.finish(piper);
-}
-
-#[test]
 fn a_full_disk_loses_nothing_as_root() {
     struct Mounted(std::path::PathBuf);
     impl Drop for Mounted {
@@ -143,7 +115,7 @@ fn a_killed_controller_and_a_truncated_state_file_lose_nothing() {
     let queued = rig.delegate(&["b.txt"], "Queued\n@sh echo never >b.txt");
     rig.worker_request("Running", 1);
     piper.signal(Signal::SIGKILL);
-    rig.no_process_is_left();
+    rig.world.no_process_is_left();
     let state = rig.directory().join("state.json");
     rig.world.write(&state, &rig.world.read(&state)[..100]);
     rig.piedpiper(&["status"])
@@ -166,16 +138,4 @@ fn a_killed_controller_and_a_truncated_state_file_lose_nothing() {
         .code(125)
         .stderr_has(&format!("the branch piedpiper/{id}"));
     assert_eq!([rig.world.read(state), rig.world.read(spare)], ["{", "{"]);
-}
-
-#[test]
-fn a_check_is_bounded_in_time_and_output() {
-    let checks = "[checks.slow]\nrun = ['sleep', '1000']\ntimeout = '1s'\n[checks.loud]\nrun = ['yes', \"\\u001b[2J\"]\n\
-                  [checks.a-edits]\nrun = ['sh', '-c', 'echo edited >README.md']\n[checks.b-reads]\nrun = ['grep', 'Project', 'README.md']\n";
-    let rig = Rig::with(World::new(), &[("piedpiper.toml", checks)]);
-    let piper = rig.start(&[]);
-    let said = rig.call("run_checks", json!({})).has("did not finish within 1s").has("wrote more than 256");
-    assert!(said.has("b-reads: passed").lacks("\u{1b}").0.len() < 30_000);
-    assert!(rig.directory().join("evidence/check-loud.log").metadata().unwrap().len() < 2 << 20);
-    rig.finish(piper);
 }

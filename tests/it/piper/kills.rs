@@ -1,4 +1,5 @@
-//! SIGKILL at seeded points across whole changes. `PIS_KILL_POINTS` and `PIS_KILL_SEED` set the run.
+//! SIGKILL at seeded points across whole changes. `PIS_KILL_POINTS` and `PIS_KILL_SEED` set the run,
+//! and `PIS_KILL_ENGINE` the writers' engine.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -9,9 +10,9 @@ use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 use serde_json::{Value, json};
 
-use super::rig::Rig;
+use super::rig::{PLAIN, Rig};
 use crate::support::model::{Reply, Request};
-use crate::support::{PATIENCE, Run};
+use crate::support::{Engine, PATIENCE, Run, World, wait_until};
 
 const FILES: [&str; 3] = ["x", "y", "z"];
 
@@ -20,8 +21,9 @@ fn every_resume_works_and_nothing_is_lost_or_done_twice() {
     let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse::<u64>().unwrap());
     let (mut points, seed) = (setting("PIS_KILL_POINTS", 6), setting("PIS_KILL_SEED", 1));
     let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(4));
+    let engine = std::env::var("PIS_KILL_ENGINE").map_or(Engine::Jail, |name| name.parse().unwrap());
     while points > 0 {
-        let rig = Rig::new();
+        let rig = Rig::with(World::new().on(engine), PLAIN);
         loop {
             // A point is a number of saves of the state, and then a few milliseconds.
             let point = (1 + random.next_u64() % 10, Duration::from_millis(random.next_u64() % 40));
@@ -31,10 +33,15 @@ fn every_resume_works_and_nothing_is_lost_or_done_twice() {
             points -= 1;
             // Every other resume races with what the killed controller had started.
             if points % 2 == 0 {
-                rig.no_process_is_left();
+                rig.world.no_process_is_left();
             }
         }
-        rig.no_process_is_left();
+        rig.world.no_process_is_left();
+        wait_until("no container is left", || {
+            let labels =
+                rig.world.command("docker").args(["ps", "--all", "--format={{.Labels}}"]).ok().text();
+            !labels.contains(rig.world.root.to_str().unwrap())
+        });
         assert_sound(&rig);
     }
 }

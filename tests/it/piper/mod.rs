@@ -3,7 +3,9 @@
 mod boundary;
 mod cases;
 mod delivery;
+mod docker;
 mod faults;
+mod floods;
 mod kills;
 mod migrate;
 mod operator;

@@ -269,23 +269,6 @@ impl Rig {
         let clone = "cd $(mktemp -d) && git clone -q https://github.com/acme/app.git . && ";
         self.world.sh(&format!("{clone}{script}")).ok();
     }
-
-    /// Waits until no process has this world in its command line, environment or directory.
-    pub fn no_process_is_left(&self) {
-        let mark = self.world.root.to_str().unwrap();
-        wait_until("no process is left", || {
-            let of_this_world = |process: &PathBuf| {
-                let holds = |name| {
-                    std::fs::read(process.join(name))
-                        .is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains(mark))
-                };
-                holds("cmdline")
-                    || holds("environ")
-                    || process.join("cwd").read_link().is_ok_and(|cwd| cwd.starts_with(mark))
-            };
-            !pis::base::files::list("/proc".as_ref()).unwrap().iter().any(of_this_world)
-        });
-    }
 }
 
 pub fn verdict(verdict: &str, blocking: &[&str]) -> Reply {

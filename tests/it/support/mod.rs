@@ -1,5 +1,6 @@
 //! What the tests share.
 
+mod dockerd;
 mod downloads;
 pub mod github;
 pub mod model;
@@ -10,6 +11,7 @@ mod world;
 
 use std::time::{Duration, Instant};
 
+pub use dockerd::Dockerd;
 pub use downloads::Downloads;
 pub use pis::profile::Engine;
 pub use process::{Output, Process, Run};

@@ -11,7 +11,7 @@ use std::process::Command;
 use nix::unistd::{Gid, Uid, getuid};
 use pis::base::files;
 
-use super::{Engine, Run, services};
+use super::{Engine, Run, services, wait_until};
 
 /// Forbids new user namespaces below one of our own, which leaves the machine as it is.
 const WITHOUT_USER_NAMESPACES: &str =
@@ -247,6 +247,23 @@ impl World {
         self.git(["add", "--all"]);
         self.git(["commit", "--quiet", "--message", message]);
         self.git(["rev-parse", "HEAD"])
+    }
+
+    /// Waits until no process has this world in its command line, environment or directory.
+    pub fn no_process_is_left(&self) {
+        let mark = self.root.to_str().unwrap();
+        wait_until("no process is left", || {
+            let of_this_world = |process: &PathBuf| {
+                let holds = |name| {
+                    std::fs::read(process.join(name))
+                        .is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains(mark))
+                };
+                holds("cmdline")
+                    || holds("environ")
+                    || process.join("cwd").read_link().is_ok_and(|cwd| cwd.starts_with(mark))
+            };
+            !files::list("/proc".as_ref()).unwrap().iter().any(of_this_world)
+        });
     }
 }
 
