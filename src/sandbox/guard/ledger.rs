@@ -102,8 +102,9 @@ fn read(mut file: &File) -> Option<Page> {
     postcard::from_bytes(&bytes).ok()
 }
 
-/// For `pis gc`: drops what is recorded of directories that no longer exist.
+/// For `pis gc`: drops what is recorded of directories that no longer exist, and every atlas.
 pub fn forget_gone(settings: &Settings) -> Result<()> {
+    files::list(&super::atlas::directory(settings))?.iter().try_for_each(|file| files::remove_tree(file))?;
     for path in files::list(&directory(settings))? {
         if File::open(&path)
             .ok()

@@ -1,32 +1,56 @@
 //! Reading a directory that a sandbox is free to change.
 
 use std::ffi::{OsStr, OsString};
+use std::fs::{File, Metadata};
 use std::io;
+use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use nix::dir::{Dir, Type};
 use nix::fcntl::OFlag;
+use rustix::fs::{FileType, RawDir};
+use serde::{Deserialize, Serialize};
 
 use super::rules::{self, Landmarks};
+use crate::base::clock::Moment;
 use crate::base::files::open_unlinked;
 
-/// Calls `each` with every entry's name and type. No link is followed.
-pub fn each_entry(directory: &Path, mut each: impl FnMut(&OsStr, Type)) -> io::Result<()> {
-    let opened = Dir::from_fd(open_unlinked(directory, OFlag::O_RDONLY | OFlag::O_DIRECTORY)?.into())?;
-    for entry in opened {
-        let entry = entry?;
+/// Calls `each` with every entry's name and type, and returns the open directory. No link is followed.
+pub fn each_entry(directory: &Path, mut each: impl FnMut(&OsStr, FileType)) -> io::Result<File> {
+    let opened = open_unlinked(directory, OFlag::O_RDONLY | OFlag::O_DIRECTORY)?;
+    let mut buffer = [MaybeUninit::uninit(); 8 << 10];
+    let mut entries = RawDir::new(&opened, &mut buffer);
+    while let Some(entry) = entries.next().transpose()? {
         let name = OsStr::from_bytes(entry.file_name().to_bytes());
-        if name != "." && name != ".." {
-            let kind = entry.file_type().unwrap_or_else(|| match directory.join(name).symlink_metadata() {
-                Ok(metadata) if metadata.is_dir() => Type::Directory,
-                Ok(metadata) if metadata.is_symlink() => Type::Symlink,
-                _ => Type::File,
-            });
-            each(name, kind);
+        match entry.file_type() {
+            _ if name == "." || name == ".." => {}
+            FileType::Unknown => {
+                let mode = directory.join(name).symlink_metadata().map(|found| found.mode());
+                each(name, mode.map_or(FileType::RegularFile, FileType::from_raw_mode));
+            }
+            kind => each(name, kind),
         }
     }
-    Ok(())
+    Ok(opened)
+}
+
+/// One state of one directory.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub device: u64,
+    inode: u64,
+    pub changed: Moment,
+}
+
+impl Stamp {
+    pub fn at(path: &Path) -> Option<Self> {
+        path.symlink_metadata().ok().as_ref().map(Self::of)
+    }
+
+    fn of(metadata: &Metadata) -> Self {
+        Self { device: metadata.dev(), inode: metadata.ino(), changed: Moment::changed(metadata) }
+    }
 }
 
 /// What a sweep needs to know about one directory.
@@ -37,15 +61,17 @@ pub struct Listing {
     /// The entries that a rule names, and `.git`.
     pub named: Vec<OsString>,
     pub landmarks: Landmarks,
+    /// Taken after the entries were read.
+    pub stamp: Stamp,
 }
 
 impl Listing {
     pub fn of(directory: &Path) -> io::Result<Self> {
         let mut listing = Self::default();
-        each_entry(directory, |name, kind| {
+        let opened = each_entry(directory, |name, kind| {
             match kind {
-                Type::Directory => listing.directories.push(directory.join(name)),
-                Type::Symlink => listing.links.push(directory.join(name)),
+                FileType::Directory => listing.directories.push(directory.join(name)),
+                FileType::Symlink => listing.links.push(directory.join(name)),
                 _ => {}
             }
             let folded = rules::fold(name);
@@ -54,7 +80,7 @@ impl Listing {
                 listing.named.push(name.to_owned());
             }
         })?;
-        Ok(listing)
+        Ok(Self { stamp: Stamp::of(&opened.metadata()?), ..listing })
     }
 
     pub fn needs_inspection(&self) -> bool {

@@ -5,6 +5,7 @@
 //! [`Watch`] finds what is new, and the [`inspector`] moves that into the [`vault`].
 
 mod activity;
+mod atlas;
 mod explain;
 mod harmless;
 mod inspector;

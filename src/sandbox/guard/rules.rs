@@ -213,6 +213,11 @@ impl Landmarks {
     }
 }
 
+/// The patterns of the names that can change what is read from a directory.
+pub fn notable() -> impl Iterator<Item = &'static str> {
+    [".git"].into_iter().chain(Landmarks::NAMES).chain(RULES.iter().map(|rule| rule.name))
+}
+
 /// Whether a new entry called `folded` can change what is read from its directory.
 pub fn is_notable(folded: &str) -> bool {
     folded == ".git"

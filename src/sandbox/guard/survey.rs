@@ -12,10 +12,10 @@ use super::inspector::Version;
 use super::reach::Reach;
 use super::rules;
 use super::trail::{Spot, Trail, Visitor};
-use super::{ledger, vault};
+use super::{atlas, ledger, vault};
 use crate::base::clock::Moment;
 use crate::base::files::{self, within};
-use crate::base::{Result, Settings};
+use crate::base::{Project, Result, Settings};
 use crate::git::config::{self, Config};
 use crate::git::{self, Entry, Repository};
 use crate::profile::{Access, Policy};
@@ -46,6 +46,7 @@ pub struct Survey {
     pub(super) known: Vec<(OsString, Version)>,
     pub(super) vault: OsString,
     pub(super) ledger: OsString,
+    pub(super) atlas: OsString,
 }
 
 pub fn survey(settings: &Settings, policy: &Policy) -> Result<Survey> {
@@ -83,6 +84,7 @@ pub fn survey(settings: &Settings, policy: &Policy) -> Result<Survey> {
         sealed: read_only.iter().chain(unwritable).filter_map(inode).collect(),
         known: surveyor.known.iter().filter(|(path, _)| !is_sealed(path.as_ref())).cloned().collect(),
         ledger: ledger::directory(settings).into(),
+        atlas: atlas::directory(settings).join(Project::at(&policy.project).key).into(),
         vault: vault::directory(settings, &policy.project).into(),
         writable,
         read_only,

@@ -16,7 +16,7 @@ use super::activity::Activity;
 use super::inspector::Inspector;
 use super::listing::Listing;
 use super::trail::Visitor;
-use super::{Report, Survey, rules};
+use super::{Report, Survey, atlas, rules};
 use crate::base::clock::Moment;
 
 const IN_DIRECTORY: Event =
@@ -29,13 +29,12 @@ const TICK: Duration = Duration::from_millis(250);
 const STRIDE: usize = 32;
 /// The watch rests this many times as long as a round took.
 const REST: u32 = 50;
-/// A run shorter than this ends with no second walk, if its events are known to be complete.
-const SHORT_RUN: Duration = Duration::from_secs(2);
 
 pub struct Watch {
     patrol: Arc<Mutex<Patrol>>,
     /// Closing this ends the thread.
     running: Option<PipeWriter>,
+    atlas: PathBuf,
 }
 
 impl Watch {
@@ -43,6 +42,7 @@ impl Watch {
     ///
     /// If the machine has no thread or inotify instance to spare, the last sweep still finds everything.
     pub fn start(survey: Survey, init: Option<Pid>) -> Self {
+        let atlas = PathBuf::from(&survey.atlas);
         let patrol = Arc::new(Mutex::new(Patrol::new(Inspector::new(survey, Activity::of(init)))));
         let shared = patrol.clone();
         let running = io::pipe().ok().map(|(end, running)| {
@@ -50,13 +50,13 @@ impl Watch {
             let _ = std::thread::Builder::new().spawn(work);
             running
         });
-        Self { patrol, running }
+        Self { patrol, running, atlas }
     }
 
     /// Call this once every sandboxed process has gone.
     pub fn finish(self) -> Report {
         drop(self.running);
-        self.patrol.lock().unwrap_or_else(PoisonError::into_inner).finish()
+        self.patrol.lock().unwrap_or_else(PoisonError::into_inner).finish(&self.atlas)
     }
 }
 
@@ -73,7 +73,6 @@ struct Patrol {
     /// The directories that hold something to inspect, and those among them with news.
     sites: BTreeSet<PathBuf>,
     stirred: BTreeSet<PathBuf>,
-    started: Instant,
     refused: Option<PathBuf>,
     stopped: bool,
 }
@@ -90,7 +89,6 @@ impl Patrol {
             pending: Default::default(),
             stirred: roots.clone(),
             sites: roots,
-            started: Instant::now(),
             refused: None,
             stopped: false,
         };
@@ -163,8 +161,8 @@ impl Patrol {
             };
             self.watch(&directory, IN_DIRECTORY);
             self.stirred.extend(self.inspector.leads.get(&directory).into_iter().flatten().cloned());
-            let listing = Listing::of(&directory);
-            self.take_in(&directory, listing);
+            let listing = self.take_in(&directory, Listing::of(&directory));
+            listing.into_iter().flat_map(|listing| listing.directories).for_each(|below| self.queue(below));
         }
     }
 
@@ -228,18 +226,19 @@ impl Patrol {
             [reach.roots().filter(|root| !reach.holds(root)).map(Into::into).collect(), VecDeque::new()];
     }
 
-    fn take_in(&mut self, directory: &Path, mut listing: io::Result<Listing>) {
+    /// Inspects what `listing` shows, and returns it.
+    fn take_in(&mut self, directory: &Path, mut listing: io::Result<Listing>) -> Option<Listing> {
         if listing.as_ref().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied) {
             self.inspector.unlock(directory);
             listing = Listing::of(directory);
         }
-        let Ok(listing) = listing else { return };
+        let listing = listing.ok()?;
         // The last sweep begins with the directories that are already known.
         if listing.needs_inspection() && !(self.inspector.is_over && self.sites.contains(directory)) {
             self.inspect(directory);
         }
         listing.links.iter().for_each(|link| self.inspector.inspect_link(link));
-        listing.directories.into_iter().for_each(|directory| self.queue(directory));
+        Some(listing)
     }
 
     fn inspect(&mut self, site: &Path) {
@@ -253,27 +252,17 @@ impl Patrol {
         }
     }
 
-    fn finish(&mut self) -> Report {
+    fn finish(&mut self, atlas: &Path) -> Report {
         self.inspector.is_over = true;
         while self.read_events() {}
         // Closing it can take ten milliseconds, and this process is about to exit.
         std::mem::forget(self.inotify.take());
-        if self.has_gaps || self.started.elapsed() > SHORT_RUN {
-            self.walk_again();
-        }
         for site in &self.sites.clone() | &self.stirred {
             self.inspect(&site);
         }
-        let git_dirs = std::mem::take(&mut self.inspector.new_git_dirs);
-        self.pending[0].extend(git_dirs);
-        while self.pending.iter().any(|pending| !pending.is_empty()) {
-            let level: Vec<_> = self.pending.iter_mut().flat_map(std::mem::take).collect();
-            for (directory, listing) in
-                level.iter().zip(crate::base::parallel::map(&level, |path| Listing::of(path)))
-            {
-                self.take_in(directory, listing);
-            }
-        }
+        atlas::sweep(atlas, &self.inspector.reach.clone(), |directory, listing| {
+            self.take_in(directory, listing)
+        });
         self.inspector.inspect_ways_out();
         self.inspector.ledger.close(&self.inspector.reach);
         self.inspector.unlocked.relock();

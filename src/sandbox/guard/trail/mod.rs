@@ -9,7 +9,7 @@ use std::fs::Metadata;
 use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
 
-use nix::dir::Type;
+use rustix::fs::FileType;
 
 use super::listing::{self, Listing};
 use super::mentions;
@@ -201,7 +201,7 @@ impl<'a> Trail<'a> {
         let list = || {
             let mut names = Vec::new();
             listing::each_entry(&directory.path, |name, kind| {
-                if !(kind == Type::File && is_inert(name))
+                if !(kind == FileType::RegularFile && is_inert(name))
                     && (only.is_empty() || rules::any_matches(only, name))
                 {
                     names.push(name.to_owned());

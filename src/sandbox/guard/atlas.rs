@@ -1,0 +1,239 @@
+//! The directories that the last sweep saw, so that the next lists only those that may matter.
+//!
+//! A directory's change time moves whenever an entry is added, removed or renamed. One that held
+//! nothing to inspect, and whose time is still the same, holds nothing now.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use nix::sys::statfs::{self, FsType};
+use serde::{Deserialize, Serialize};
+
+use super::listing::{Listing, Stamp};
+use super::reach::Reach;
+use super::rules;
+use crate::base::{Result, Settings, files, parallel};
+
+/// The file systems that are known to keep that promise. A network's or a FUSE one may not.
+const FAITHFUL: [FsType; 6] = [
+    statfs::EXT4_SUPER_MAGIC,
+    statfs::XFS_SUPER_MAGIC,
+    statfs::BTRFS_SUPER_MAGIC,
+    statfs::F2FS_SUPER_MAGIC,
+    statfs::TMPFS_MAGIC,
+    statfs::OVERLAYFS_SUPER_MAGIC,
+];
+
+/// Holds a file for each project. Losing one costs only time.
+pub fn directory(settings: &Settings) -> PathBuf {
+    settings.data_dir.join("atlas-1")
+}
+
+/// Lists, parents first, every directory in `reach` that may hold something to inspect. `take_in`
+/// gets each attempt, and returns the listing if there is one.
+pub fn sweep(
+    file: &Path,
+    reach: &Reach,
+    mut take_in: impl FnMut(&Path, io::Result<Listing>) -> Option<Listing>,
+) {
+    let mut atlas = Atlas::load(file, reach);
+    let mut level =
+        Vec::from_iter(reach.roots().filter(|root| !reach.holds(root) && !atlas.has(root)).map(Into::into));
+    level.extend(atlas.doubtful());
+    while !level.is_empty() {
+        let mut next = Vec::new();
+        for (directory, listing) in level.iter().zip(parallel::map(&level, |path| Listing::of(path))) {
+            let listing = take_in(directory, listing);
+            atlas.note(directory, listing.as_ref(), reach);
+            next.extend(
+                listing.into_iter().flat_map(|listing| listing.directories).filter(|below| !atlas.has(below)),
+            );
+        }
+        level = next;
+    }
+    // With a full disk, the next sweep lists more.
+    let _ = atlas.save(file);
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored<'a> {
+    /// The names that made a directory worth inspecting.
+    notable: Vec<&'a str>,
+    #[serde(borrow)]
+    directories: Vec<(&'a [u8], Option<Stamp>)>,
+}
+
+#[derive(Default)]
+struct Atlas {
+    /// With a stamp, a directory held nothing to inspect, and each of its subdirectories is here too.
+    directories: BTreeMap<OsString, Option<Stamp>>,
+    /// Those that could not be listed.
+    lost: Vec<PathBuf>,
+    /// The project's device, if its times can be relied on.
+    device: Option<u64>,
+    has_news: bool,
+}
+
+impl Atlas {
+    fn load(file: &Path, reach: &Reach) -> Self {
+        let bytes = std::fs::read(file).unwrap_or_default();
+        let fits = |stored: &Stored| {
+            let is_in_reach = |path: &[u8]| reach.root_of(OsStr::from_bytes(path).as_ref()).is_some();
+            stored.notable.iter().copied().eq(rules::notable())
+                && stored.directories.iter().all(|(path, _)| is_in_reach(path))
+        };
+        let stored = postcard::from_bytes(&bytes).ok().filter(fits);
+        let directories = stored.into_iter().flat_map(|stored| stored.directories);
+        let project = Path::new(&reach.project);
+        let is_faithful =
+            statfs::statfs(project).is_ok_and(|found| FAITHFUL.contains(&found.filesystem_type()));
+        Self {
+            directories: directories.map(|(path, stamp)| (OsStr::from_bytes(path).into(), stamp)).collect(),
+            device: Stamp::at(project).map(|stamp| stamp.device).filter(|_| is_faithful),
+            ..Self::default()
+        }
+    }
+
+    fn has(&self, directory: &Path) -> bool {
+        self.directories.contains_key(directory.as_os_str())
+    }
+
+    /// Those of its directories that have to be listed, parents first.
+    fn doubtful(&self) -> Vec<PathBuf> {
+        let all = Vec::from_iter(&self.directories);
+        let batches = Vec::from_iter(all.chunks(16));
+        let doubtful = parallel::map(&batches, |batch| {
+            let changed =
+                batch.iter().filter(|(path, stamp)| stamp.is_none() || Stamp::at(path.as_ref()) != **stamp);
+            Vec::from_iter(changed.map(|(path, _)| PathBuf::from(path)))
+        });
+        doubtful.concat()
+    }
+
+    /// Records what became of listing `directory`. Each of its subdirectories must follow, or be here.
+    fn note(&mut self, directory: &Path, listing: Option<&Listing>, reach: &Reach) {
+        let Some(listing) = listing else {
+            self.has_news |= self.has(directory);
+            return self.lost.push(directory.to_owned());
+        };
+        // A later change could get the same time as a recent one.
+        let is_settled = |stamp: &Stamp| Some(stamp.device) == self.device && stamp.changed < reach.start;
+        let is_plain = !listing.needs_inspection() && listing.links.is_empty();
+        let stamp = Some(listing.stamp).filter(|stamp| is_plain && is_settled(stamp));
+        self.has_news |= self.directories.insert(directory.into(), stamp) != Some(stamp);
+    }
+
+    fn save(mut self, file: &Path) -> Result<()> {
+        if !self.has_news || self.device.is_none() {
+            return Ok(());
+        }
+        for lost in &self.lost {
+            // `0` comes right after `/`.
+            let [first, end] = ["/", "0"].map(|next| OsString::from_iter([lost.as_os_str(), next.as_ref()]));
+            self.directories.extract_if(first..end, |_, _| true).for_each(drop);
+            self.directories.remove(lost.as_os_str());
+            if let Some(parent) =
+                lost.parent().and_then(|parent| self.directories.get_mut(parent.as_os_str()))
+            {
+                *parent = None;
+            }
+        }
+        let directories = self.directories.iter().map(|(path, stamp)| (path.as_bytes(), *stamp)).collect();
+        let bytes = postcard::to_stdvec(&Stored { notable: rules::notable().collect(), directories })?;
+        let directory = file.parent().unwrap_or(file);
+        files::create_private_dir(directory)?;
+        let mut draft = tempfile::NamedTempFile::new_in(directory)?;
+        draft.write_all(&bytes)?;
+        // Renaming over the old one would make the file system flush the new.
+        files::remove_tree(file)?;
+        Ok(draft.persist(file).map(drop)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+    use std::fs;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::base::clock::Moment;
+
+    /// The directories that a sweep lists, each with whether it matters.
+    fn swept(atlas: &Path, root: &Path) -> BTreeMap<PathBuf, bool> {
+        let reach = Reach {
+            roots: vec![root.into()],
+            start: Moment::of_next_change().unwrap(),
+            home: root.into(),
+            project: root.into(),
+            unguarded: Default::default(),
+            git_configs: Vec::new(),
+            agent_dirs: Vec::new(),
+            program_dirs: Vec::new(),
+        };
+        let mut listed = BTreeMap::new();
+        sweep(atlas, &reach, |directory, listing| {
+            let listing = listing.ok()?;
+            listed.insert(directory.to_owned(), listing.needs_inspection() || !listing.links.is_empty());
+            Some(listing)
+        });
+        listed
+    }
+
+    fn scratch() -> (tempfile::TempDir, PathBuf, PathBuf) {
+        let scratch = tempfile::tempdir().unwrap();
+        let [atlas, root] = ["atlas", "root"].map(|name| scratch.path().canonicalize().unwrap().join(name));
+        fs::create_dir(&root).unwrap();
+        (scratch, atlas, root)
+    }
+
+    #[test]
+    fn a_directory_is_listed_again_only_once_it_has_changed() {
+        let (_scratch, atlas, root) = scratch();
+        fs::create_dir_all(root.join("a/b/c")).unwrap();
+        assert_eq!(swept(&atlas, &root).len(), 4);
+        // Before Linux 6.13, a change counts as recent until the clock's next tick.
+        assert!((0..10_000).any(|_| swept(&atlas, &root).is_empty()));
+        fs::write(root.join("a/b/.envrc"), "").unwrap();
+        assert_eq!(swept(&atlas, &root), [(root.join("a/b"), true)].into());
+        fs::write(&atlas, "damaged").unwrap();
+        assert_eq!(swept(&atlas, &root).len(), 4);
+    }
+
+    fn path() -> impl Strategy<Value = String> {
+        prop::collection::vec(prop::sample::select(vec!["a", "a-b", "b"]), 1..4)
+            .prop_map(|parts| parts.join("/"))
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn a_sweep_finds_what_a_whole_walk_does(steps in prop::collection::vec((0..10u8, path(), path()), 0..40)) {
+            let (_scratch, atlas, root) = scratch();
+            for (step, one, other) in steps.into_iter().chain([(9, String::new(), String::new())]) {
+                let (one, other) = (root.join(one), root.join(other));
+                let _ = match step {
+                    0..3 => fs::create_dir_all(one),
+                    3 => fs::write(one.join(".envrc"), ""),
+                    4 => fs::remove_dir_all(one),
+                    5 => fs::remove_file(&one).and(fs::rename(other, one)),
+                    6 => fs::rename(one, other),
+                    7 => fs::rename(&one, &other).and_then(|()| std::os::unix::fs::symlink(other, one)),
+                    _ => {
+                        let entries = walkdir::WalkDir::new(&root).into_iter().flatten();
+                        let notable = entries.filter(|entry| entry.path_is_symlink() || entry.file_name() == ".envrc");
+                        let expected = BTreeSet::from_iter(notable.map(|entry| entry.path().parent().unwrap().to_owned()));
+                        let found = swept(&atlas, &root).into_iter().filter_map(|(path, matters)| matters.then_some(path));
+                        prop_assert_eq!(BTreeSet::from_iter(found), expected);
+                        Ok(())
+                    }
+                };
+            }
+        }
+    }
+}
