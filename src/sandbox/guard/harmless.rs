@@ -1,5 +1,10 @@
 //! The contents that cannot run anything. Whatever is not known to be harmless is not.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use crate::base::files;
 use crate::git::Entry;
 
 /// For each section, the harmless names. `*` stands for all of a section that names no program.
@@ -8,10 +13,7 @@ const SETTINGS: &[(&str, &str)] = &[
     ("am", "keepcr threeway"),
     ("author", "name email"),
     ("blame", "coloring date ignorerevsfile"),
-    (
-        "branch",
-        "merge rebase description sort autosetupmerge autosetuprebase vscode-merge-base gh-merge-base",
-    ),
+    ("branch", "merge rebase description sort autosetupmerge autosetuprebase"),
     ("checkout", "*"),
     ("color", "*"),
     ("column", "*"),
@@ -31,6 +33,7 @@ const SETTINGS: &[(&str, &str)] = &[
     ("feature", "*"),
     ("fetch", "prune prunetags parallel recursesubmodules writecommitgraph"),
     ("gc", "auto autodetach autopacklimit pruneexpire reflogexpire reflogexpireunreachable"),
+    ("http", "postbuffer version lowspeedlimit lowspeedtime"),
     ("index", "*"),
     ("init", "defaultbranch"),
     ("lfs", "repositoryformatversion access locksverify fetchinclude fetchexclude"),
@@ -66,6 +69,9 @@ pub fn git_setting(entry: &Entry) -> bool {
         ("remote" | "submodule" | "lfs", "url" | "pushurl")
         | ("branch", "remote" | "pushremote")
         | ("remote", "pushdefault") => names_no_helper(value),
+        // Editors and forge tools keep their notes here. None of git's own names has a hyphen.
+        ("branch", name) if name.contains('-') => true,
+        ("core", "hookspath") => value == b"/dev/null",
         ("submodule", "update") => among("checkout rebase merge none", value),
         ("core", "fsmonitor") => among("true false", value),
         ("core", "editor") => among(EDITORS, value) || value == b"code --wait",
@@ -86,6 +92,19 @@ fn names_no_helper(url: &[u8]) -> bool {
     let scheme = url.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(byte)).count();
     let (scheme, rest) = url.split_at(scheme);
     !rest.starts_with(b"::") && (!rest.starts_with(b"://") || among("https http ssh git file", scheme))
+}
+
+/// The path, if `entry` sends a push to a repository on this machine, whose hooks git then runs.
+pub fn local_remote(entry: &Entry) -> Option<&Path> {
+    let address = entry.bytes();
+    let is_address = match (entry.section.as_str(), entry.name.as_str()) {
+        ("remote", "url" | "pushurl") => true,
+        ("branch", "remote" | "pushremote") | ("remote", "pushdefault") => address.contains(&b'/'),
+        _ => false,
+    };
+    let names_host = address.iter().find(|byte| b":/".contains(byte)) == Some(&b':');
+    let path = address.strip_prefix(b"file://").or((!names_host).then_some(address));
+    path.filter(|_| is_address).map(|path| Path::new(OsStr::from_bytes(path)))
 }
 
 pub fn strategy(name: &[u8]) -> bool {
@@ -123,7 +142,23 @@ pub fn editor_settings(content: &[u8]) -> bool {
             })
         })
     }
-    serde_json::from_slice(content).is_ok_and(|settings| only_looks(&settings))
+    // Whatever else the parser can allow, the editor would read differently.
+    let notation = jsonc_parser::ParseOptions {
+        allow_comments: true,
+        allow_trailing_commas: true,
+        allow_loose_object_property_names: false,
+        allow_missing_commas: false,
+        allow_single_quoted_strings: false,
+        allow_hexadecimal_numbers: false,
+        allow_unary_plus_numbers: false,
+        allow_bare_decimal_point_numbers: false,
+        allow_non_finite_numbers: false,
+        allow_extended_string_escapes: false,
+    };
+    let Ok(text) = files::decode("settings.json".as_ref(), content.to_vec()) else { return false };
+    // For the editor these end a comment too.
+    !text.contains(['\u{2028}', '\u{2029}'])
+        && jsonc_parser::parse_to_serde_value(&text, &notation).is_ok_and(|settings| only_looks(&settings))
 }
 
 #[cfg(test)]
@@ -162,6 +197,7 @@ mod tests {
         for text in [
             "[core] bare",
             "[alias] st = status",
+            "[branch \"a\"] github-pr-owner-number = a#b#1",
             "[remote \"a\"] url = ssh://git@[::1]/x",
             "[remote \"a\"] url = git@example.com:a/b",
             "[filter \"lfs\"] process = git-lfs filter-process",
@@ -183,6 +219,9 @@ mod tests {
     #[test]
     fn editor_settings_may_not_name_tools() {
         assert!(editor_settings(br#"{"editor.tabSize": 2, "[rust]": {"editor.rulers": [100]}}"#));
+        assert!(editor_settings("\u{feff}{ // narrow\r\n\"editor.tabSize\": 2,\r\n}".as_bytes()));
+        assert!(!editor_settings("{ // \u{2028}\"git.path\": \"./x\"\n}".as_bytes()));
+        assert!(!editor_settings(&[b'['; 100_000]));
         assert!(!editor_settings(br#"{"[php]": {"php.validate.executablePath": "./x"}}"#));
     }
 }

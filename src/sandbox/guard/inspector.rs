@@ -136,11 +136,7 @@ impl Inspector {
     /// what it finds if the user changed into one. Build tools use such links until the end.
     pub fn inspect_ways_out(&mut self) {
         for link in std::mem::take(&mut self.links) {
-            let is_way_out = |to: PathBuf| {
-                to.is_dir()
-                    && self.reach.root_of(&to).is_none()
-                    && self.reach.unguarded.iter().any(|above| to.starts_with(above))
-            };
+            let is_way_out = |to: PathBuf| to.is_dir() && self.reach.is_unguarded(&to);
             if link.is_symlink() && link.canonicalize().is_ok_and(is_way_out) {
                 self.unlock(link.parent().unwrap_or(&link));
                 let reason = "it leads into a sandbox's private home, where nothing is guarded".into();
@@ -263,7 +259,8 @@ impl Visitor for Inspector {
         }
         let users = self.edited.get(spot.path).or(self.original.get(spot.path));
         let trusted = users.and_then(|version| version.content.as_deref());
-        let Some(planted) = verdict::judge(&self.reach, spot, trusted.unwrap_or_default()) else {
+        let Some(planted) = verdict::judge(&self.reach, spot, trusted.unwrap_or_default(), self.is_over)
+        else {
             return self.accept(spot, metadata);
         };
         let replacement = match planted.remainder {

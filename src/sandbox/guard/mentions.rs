@@ -6,6 +6,7 @@
 use std::path::{Path, PathBuf};
 
 use super::rules;
+use crate::base::json;
 use crate::git::Entry;
 
 /// Words whose first argument is run.
@@ -96,12 +97,11 @@ pub fn in_script(script: &[u8]) -> Vec<PathBuf> {
         return Vec::new();
     }
     let mut paths = Vec::new();
-    for line in script.lines().filter(|line| !line.trim_start().starts_with('#')) {
+    let lines = script.lines().filter(|line| !line.trim_start().starts_with('#'));
+    for line in Vec::from_iter(lines).join("\n").replace("\\\n", " ").lines() {
         let managed = MANAGERS.iter().filter(|(word, _)| line.contains(word));
         paths.extend(managed.flat_map(|(_, files)| files.iter().map(PathBuf::from)));
-        for line in [line, &without_substitutions(line)] {
-            paths.extend(line.split([';', '|', '&', '(', ')', '`']).filter_map(started_by));
-        }
+        paths.extend(commands(line).iter().flat_map(|command| started_by(command)));
     }
     // An installed tool is replaced at each install, and is as much the project's as its tests are.
     paths.retain(|path| !path.iter().any(rules::is_dependency));
@@ -110,42 +110,61 @@ pub fn in_script(script: &[u8]) -> Vec<PathBuf> {
     paths
 }
 
-/// `line` with each `$(…)` cut down to `$`.
-fn without_substitutions(line: &str) -> String {
-    let mut out = String::new();
-    let mut depth = 0usize;
-    for c in line.chars() {
-        match c {
-            '(' if depth > 0 || out.ends_with('$') => depth += 1,
-            ')' if depth > 0 => depth -= 1,
-            _ if depth == 0 => out.push(c),
-            _ => {}
+/// The simple commands in `line`. A substitution is one too, and leaves `$` in its place.
+fn commands(line: &str) -> Vec<String> {
+    let (mut done, mut command, mut quote) = (Vec::new(), String::new(), None);
+    // For each open substitution: what closes it, and the command and the quote that it interrupts.
+    let mut open: Vec<(char, String, Option<char>)> = Vec::new();
+    let mut chars = line.chars().peekable();
+    while let Some(c) = chars.next() {
+        let is_literal = quote == Some('\'');
+        if let Some((_, outer, outer_quote)) = open.pop_if(|(end, ..)| *end == c && quote.is_none()) {
+            done.push(std::mem::replace(&mut command, outer + "$"));
+            quote = outer_quote;
+        } else if !is_literal && (c == '`' || c == '$' && chars.next_if_eq(&'(').is_some()) {
+            open.push((if c == '`' { c } else { ')' }, std::mem::take(&mut command), quote.take()));
+        } else if quote.is_none() && ";|&()".contains(c) {
+            done.push(std::mem::take(&mut command));
+        } else {
+            command.push(c);
+            match c {
+                '\\' if !is_literal => command.extend(chars.next()),
+                '"' | '\'' if quote.is_none_or(|open| open == c) => quote = quote.xor(Some(c)),
+                _ => {}
+            }
         }
     }
-    out
+    done.into_iter().chain([command]).collect()
 }
 
-fn started_by(command: &str) -> Option<PathBuf> {
-    let words = shlex::split(command)?;
+fn started_by(command: &str) -> Vec<PathBuf> {
+    let words = shlex::split(command).unwrap_or_default();
+    let is_inline = words.iter().any(|word| word == "-c");
     let mut words = words.iter().filter(|word| !word.starts_with('-') && !word.contains('='));
-    let program = words.find(|word| !PREFIXES.contains(&word.as_str()))?;
-    let path = match program.rsplit('/').next() {
-        Some(name) if INTERPRETERS.contains(&name) => words.next()?,
-        _ if program.contains('/') => program,
-        _ => return None,
+    let Some(program) = words.find(|word| !PREFIXES.contains(&word.as_str())) else { return Vec::new() };
+    let path = match (program.rsplit('/').next().unwrap_or_default(), words.next()) {
+        ("sh" | "bash" | "dash" | "zsh", Some(script)) if is_inline => return in_script(script.as_bytes()),
+        // Direnv exports what this file sets, which can be `PROMPT_COMMAND`.
+        ("dotenv" | "dotenv_if_exists", file) if !command.contains(" -") => {
+            file.map_or(".env", String::as_str)
+        }
+        (name, Some(script)) if INTERPRETERS.contains(&name) => script,
+        (name, _) if program.contains('/') && !INTERPRETERS.contains(&name) => program,
+        _ => return Vec::new(),
     };
     // A leading variable nearly always holds the project's directory, or the script's.
     let path = match path.strip_prefix('$').and_then(|path| path.rsplit_once("}/").or(path.split_once('/'))) {
         Some((_, rest)) => rest,
         None => path,
     };
-    (!path.is_empty() && !path.ends_with('/') && !path.contains(['$', '*', '<', '>'])).then(|| path.into())
+    let is_plain = !path.is_empty() && !path.ends_with('/') && !path.contains(['$', '*', '<', '>']);
+    Vec::from_iter(is_plain.then(|| path.into()))
 }
 
 /// The local extensions, packages and programs that a Pi `settings.json` names.
 pub fn in_pi_settings(settings: &[u8]) -> Vec<PathBuf> {
-    let settings = settings.strip_prefix("\u{feff}".as_bytes()).unwrap_or(settings);
-    let settings: serde_json::Value = serde_json::from_slice(settings).unwrap_or_default();
+    let text = String::from_utf8_lossy(settings);
+    let settings: serde_json::Value = json::parse(text.trim_start_matches('\u{feff}')).unwrap_or_default();
     let listed = ["extensions", "packages"].iter().filter_map(|key| settings.get(key)?.as_array()).flatten();
     let sources = listed
         .chain(settings.get("shellPath"))
@@ -170,19 +189,21 @@ mod tests {
             . "$(dirname -- "$0")/lib.sh"
             CI=1 ./scripts/check src/main.rs && /usr/bin/python3 -u 'tools/a b.py' < input.txt
             version=$("${ROOT}/bin/version")
-            grep x src/index.js | node_modules/.bin/eslint
+            grep -E '^(src/a.js|src/b.js)' \
+                src/index.js | node_modules/.bin/eslint && echo "don't (see docs/a.md)"; `tools/c`
+            sh -c "true && ./d x"; dotenv
         "#;
         let found = in_script(script);
-        for path in ["lib.sh", "./scripts/check", "tools/a b.py", "bin/version"] {
+        for path in ["lib.sh", "./scripts/check", "tools/a b.py", "bin/version", "tools/c", "./d", ".env"] {
             assert!(found.contains(&path.into()), "{path} is not in {found:?}");
         }
-        assert_eq!(found.len(), 4, "{found:?}");
+        assert_eq!(found.len(), 7, "{found:?}");
     }
 
     #[test]
     fn pi_settings_name_local_code() {
         let settings =
-            br#"{"extensions": ["../tools/*.ts", "-x"], "packages": ["npm:a", {"source": "../b"}]}"#;
+            br#"{"extensions": ["../tools/*.ts", "-x"], "packages": ["npm:a", {"source": "../b"}], "a": "\ud83d"}"#;
         assert_eq!(in_pi_settings(settings), [PathBuf::from("../tools"), "../b".into()]);
     }
 }

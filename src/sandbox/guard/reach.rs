@@ -42,6 +42,11 @@ impl Reach {
         self.roots().any(|root| within(path, root) && root.as_os_str() != path.as_os_str())
     }
 
+    /// Whether a sandbox can write `path` with no guard looking on.
+    pub fn is_unguarded(&self, path: &Path) -> bool {
+        self.root_of(path).is_none() && self.unguarded.iter().any(|above| within(path, above.as_ref()))
+    }
+
     pub fn is_among_dependencies(&self, directory: &Path) -> bool {
         let below = self.root_of(directory).and_then(|root| directory.strip_prefix(root).ok());
         below.is_some_and(|below| below.iter().any(rules::is_dependency))

@@ -57,6 +57,8 @@ pub const PI: &str = "Pi";
 const EDITOR: &str = "an editor";
 const AGENT: &str = "a coding agent";
 
+const MISE: &[&str] = &["config.toml", "config.local.toml", "conf.d"];
+
 const RULES: &[Rule] = &[
     // Pi needs room for a lock beside its settings, even to read them.
     Rule { name: ".pi", only: &["*"], whole: false, kind: Kind::Pi, reader: PI },
@@ -67,12 +69,15 @@ const RULES: &[Rule] = &[
     all(".mise.toml", Kind::Code, "mise"),
     all("mise.local.toml", Kind::Code, "mise"),
     all(".mise.local.toml", Kind::Code, "mise"),
+    Rule { name: "mise", only: MISE, whole: false, kind: Kind::Code, reader: "mise" },
+    Rule { name: ".mise", only: MISE, whole: false, kind: Kind::Code, reader: "mise" },
     editor(".vscode", &["tasks.json", "launch.json", "settings.json", "mcp.json"]),
     editor(".theia", &["tasks.json", "launch.json", "settings.json"]),
     editor(".zed", &["tasks.json", "debug.json", "settings.json"]),
     editor(".helix", &["config.toml", "languages.toml"]),
     editor(".idea", &["workspace.xml", "startup.xml", "watchertasks.xml", "runconfigurations", "tools"]),
-    editor(".run", &["*.run.xml"]),
+    // Other programs keep their sockets and process ids in a directory of this name.
+    Rule { whole: false, ..editor(".run", &["*.run.xml"]) },
     all("*.code-workspace", Kind::Code, EDITOR),
     all("*.sublime-project", Kind::Code, EDITOR),
     all(".exrc", Kind::Code, EDITOR),

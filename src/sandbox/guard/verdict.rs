@@ -23,8 +23,8 @@ fn planted(reason: impl Into<String>) -> Option<Planted> {
     Some(Planted { reason: reason.into(), remainder: None })
 }
 
-/// `trusted` is what the file held when it was last known to be the user's.
-pub fn judge(reach: &Reach, spot: &Spot, trusted: &[u8]) -> Option<Planted> {
+/// `trusted` is what the file held when it was last known to be the user's. `is_over` is for the last sweep.
+pub fn judge(reach: &Reach, spot: &Spot, trusted: &[u8], is_over: bool) -> Option<Planted> {
     let runs_code = || planted(format!("it can make {} run code", spot.role.reader));
     if spot.metadata?.is_symlink() {
         return planted(format!("{} would follow this link", spot.role.reader));
@@ -36,7 +36,7 @@ pub fn judge(reach: &Reach, spot: &Spot, trusted: &[u8]) -> Option<Planted> {
     match spot.role.kind {
         _ if content.is_empty() => None,
         Kind::GitLink => None,
-        Kind::GitConfig => config(reach, directory, content, trusted),
+        Kind::GitConfig => config(reach, directory, content, trusted, is_over),
         Kind::GitFile if destination(reach, directory, git::pointer(spot.path, content)).is_some() => None,
         Kind::GitFile => planted("it points git at a repository outside the sandbox's paths"),
         Kind::CommonDir => {
@@ -62,15 +62,19 @@ pub fn judge(reach: &Reach, spot: &Spot, trusted: &[u8]) -> Option<Planted> {
     }
 }
 
-fn config(reach: &Reach, directory: &Path, content: &[u8], trusted: &[u8]) -> Option<Planted> {
+fn config(reach: &Reach, directory: &Path, content: &[u8], trusted: &[u8], is_over: bool) -> Option<Planted> {
     let Ok(entries) = Entry::parse(content) else {
         return planted("it is not a git configuration that pis can read");
     };
     let before = Entry::parse(trusted).unwrap_or_default();
     let known: HashSet<_> = before.iter().collect();
+    // Only a repository that the sandbox made may push to a path. A clone needs its source to the end.
+    let may_push_to = |path: &Path| {
+        before.is_empty() && !(is_over && reach.is_unguarded(&files::resolve(&directory.join(path))))
+    };
     let (mut kept, dropped): (Vec<_>, Vec<_>) = entries.iter().partition(|entry| {
         known.contains(entry)
-            || harmless::git_setting(entry)
+            || harmless::git_setting(entry) && harmless::local_remote(entry).is_none_or(may_push_to)
             || entry.is("core", "worktree") && is_checkout(reach, directory, &entry.path(reach.home.as_ref()))
     });
     let reason = format!("`{}` can make git run code; the other settings were kept", dropped.first()?.key());
@@ -100,6 +104,9 @@ fn is_checkout(reach: &Reach, git_dir: &Path, path: &Path) -> bool {
 /// Where `path` leads from `directory`, if that is in a root, where it gets inspected too. A link
 /// on the way could mean something else to git than to this process, as those in `/proc` do.
 fn destination(reach: &Reach, directory: &Path, path: &Path) -> Option<PathBuf> {
+    if path.as_os_str().len() > LONGEST_PATH {
+        return None;
+    }
     let mut here = PathBuf::new();
     for part in directory.join(path).components() {
         match part {

@@ -168,6 +168,7 @@ impl<'a> Trail<'a> {
         let is_mute = is_granted && role.kind != Kind::GitConfig;
         let key = (found.path.clone(), role.kind, self.work_tree.as_ref().map(|tree| tree.path.clone()));
         if self.depth > DEEPEST
+            || !only.is_empty() && metadata.as_ref().is_some_and(Metadata::is_file)
             || is_mute && (whole || self.reach.holds(&found.path))
             || !self.seen.insert(key)
         {
@@ -201,9 +202,13 @@ impl<'a> Trail<'a> {
         let list = || {
             let mut names = Vec::new();
             listing::each_entry(&directory.path, |name, kind| {
-                if !(kind == FileType::RegularFile && is_inert(name))
-                    && (only.is_empty() || rules::any_matches(only, name))
-                {
+                // Git cannot run a directory that is named like a hook.
+                let is_skipped = match kind {
+                    FileType::RegularFile => is_inert(name),
+                    FileType::Directory => only == rules::HOOKS,
+                    _ => false,
+                };
+                if !is_skipped && (only.is_empty() || rules::any_matches(only, name)) {
                     names.push(name.to_owned());
                 }
             })?;
@@ -265,9 +270,8 @@ impl<'a> Trail<'a> {
                     let Ok(metadata) = self.retrying(&here.path, || next.symlink_metadata()) else {
                         return Some((Origin { path: next, ..here }, None));
                     };
-                    // A directory that was moved here looks changed, though its contents do not.
                     if self.reach.holds(&next) && !within(&from.path, &next) {
-                        here.changed = here.changed.max(Moment::changed(&metadata));
+                        here.changed = here.changed.max(self.arrival(&here.path, &metadata));
                     }
                     let next = Origin { path: next, changed: here.changed };
                     if metadata.is_symlink() {
@@ -286,6 +290,16 @@ impl<'a> Trail<'a> {
             }
             rest = after;
         }
+    }
+
+    /// When an entry of `parent` last changed or, for a directory, can have been moved there. That leaves
+    /// its contents looking old, and changes its own time and its parent's. A new entry changes only its own.
+    fn arrival(&self, parent: &Path, entry: &Metadata) -> Moment {
+        let changed = Moment::changed(entry);
+        if !entry.is_dir() || changed < self.reach.start {
+            return changed;
+        }
+        parent.symlink_metadata().map_or(changed, |parent| changed.min(Moment::changed(&parent)))
     }
 
     fn visit(&mut self, spot: &Spot) -> bool {
