@@ -6,7 +6,7 @@ use serde_json::Value;
 use walkdir::WalkDir;
 
 use super::secrets;
-use crate::base::{Context, Result, Settings, files};
+use crate::base::{Context, Result, Settings, files, json};
 use crate::pi::json_file::{self, Object};
 use crate::profile::{Access, Policy};
 
@@ -182,8 +182,13 @@ pub fn follows_writable_link(policy: &Policy, path: &Path) -> bool {
 /// `beside_add_ons` is true where add-ons keep their configuration.
 fn holds_secret(file: &Path, beside_add_ons: bool) -> bool {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
-    let is_config = beside_add_ons && name.ends_with(".json") && !name.starts_with("package");
-    let read = || json_file::read(file).ok().flatten();
+    let is_manifest = ["package", "tsconfig", "jsconfig"].iter().any(|start| name.starts_with(start));
+    let is_config = beside_add_ons && name.ends_with(".json") && !is_manifest;
+    // An add-on may make sense of a file that does not parse here.
+    let is_clear = || {
+        let value = json::parse(&json_file::text(file).ok()??).ok()?;
+        Some(secrets::remove(&mut Object::from_iter([(String::new(), value)])).is_empty())
+    };
     matches!(&*name, ".env" | ".env.local" | ".npmrc" | "auth.json" | "credentials.json")
-        || (is_config && read().is_some_and(|mut config| !secrets::remove(&mut config).is_empty()))
+        || (is_config && is_clear() != Some(true))
 }

@@ -42,6 +42,9 @@ fn resources_are_there_and_secrets_are_not(world: World) {
     {
         world.write(agent.join(file), r#"{"token": "canary 3"}"#);
     }
+    world.write(agent.join("extensions/own/commented.json"), "// canary 7\n{}");
+    world.write(agent.join("extensions/own/cut.json"), r#"{"token": "canary 8"#);
+    world.write(agent.join("extensions/own/list.json"), r#"[{"token": "canary 9"}]"#);
     world.write(agent.join("web-search.json"), r#"{"exaApiKey": "canary 4", "provider": "open-search"}"#);
     let servers = json!({"a": {"command": "open-server", "enabled": false}, "b": {"command": "b", "env": {"A": "canary 5"}}});
     world.write(agent.join("mcp.json"), json!({"mcpServers": servers}).to_string());
