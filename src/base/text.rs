@@ -13,11 +13,22 @@ pub fn one_line(text: &str) -> String {
     escape(text, |_| false)
 }
 
+/// The same JSON with those characters escaped. Its writer has done so only for the lowest.
+pub fn printable_json(json: &str) -> String {
+    json.chars().fold(String::with_capacity(json.len()), |mut out, c| {
+        let _ = if steers(c) && c > ' ' { write!(out, "\\u{:04x}", u32::from(c)) } else { out.write_char(c) };
+        out
+    })
+}
+
+fn steers(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 fn escape(text: &str, keep: impl Fn(char) -> bool) -> String {
     let mut out = String::with_capacity(text.len());
     for c in text.chars() {
-        let steers = c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if steers && !keep(c) {
+        if steers(c) && !keep(c) {
             out.extend(c.escape_default());
         } else {
             out.push(c);

@@ -40,7 +40,7 @@ pub fn note(message: impl Display) {
 }
 
 pub fn json(value: &impl serde::Serialize) -> Result<ExitCode> {
-    let _ = writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(value)?);
+    let _ = writeln!(std::io::stdout(), "{}", text::printable_json(&serde_json::to_string_pretty(value)?));
     Ok(ExitCode::SUCCESS)
 }
 

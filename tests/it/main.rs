@@ -5,6 +5,7 @@ pub mod support;
 
 mod commands;
 mod credentials;
+mod escapes;
 mod floods;
 mod harness;
 mod lifetime;

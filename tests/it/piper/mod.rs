@@ -9,7 +9,7 @@ mod floods;
 mod kills;
 mod migrate;
 mod operator;
-mod rig;
+pub mod rig;
 mod runs;
 mod start;
 mod story;
