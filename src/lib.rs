@@ -3,6 +3,9 @@
 //! Each module uses only those declared after it; `docs/architecture.md` has the map.
 //! The crate's interface is its binaries: this library makes no stability promise.
 
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
+
 pub mod cli;
 
 pub mod piper;

@@ -3,6 +3,8 @@
 pub mod clock;
 pub mod error;
 pub mod files;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 pub mod json;
 pub mod json_path;
 pub mod links;

@@ -143,7 +143,7 @@ impl Value {
 }
 
 /// Reads `KEY=value` lines. Quotes, `export` and comments are understood; nothing is executed.
-fn parse(file: &Path, text: &str) -> Result<BTreeMap<String, Value>> {
+pub(super) fn parse(file: &Path, text: &str) -> Result<BTreeMap<String, Value>> {
     let mut values = BTreeMap::new();
     for (index, line) in text.split('\n').flat_map(|line| line.trim_end_matches('\r').split('\r')).enumerate()
     {

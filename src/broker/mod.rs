@@ -4,6 +4,8 @@ mod address;
 mod authority;
 mod dial;
 mod forward;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod host;
 pub mod log;
 mod mask;

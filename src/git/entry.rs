@@ -77,9 +77,10 @@ impl Entry {
     /// A file that holds exactly `entries`.
     pub fn render<'a>(entries: impl IntoIterator<Item = &'a Self>) -> Vec<u8> {
         let mut out = Vec::new();
-        let mut current = None;
+        // Git allows entries before the first section.
+        let mut current = ("", &None);
         for Self { section, subsection, name, value } in entries {
-            if current.replace((section, subsection)) != Some((section, subsection)) {
+            if std::mem::replace(&mut current, (section, subsection)) != (section, subsection) {
                 out.extend(format!("[{section}").bytes());
                 out.extend(subsection.iter().flat_map(|subsection| [b" ", &quote(subsection)[..]].concat()));
                 out.extend(b"]\n");

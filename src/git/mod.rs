@@ -3,6 +3,8 @@
 mod command;
 pub mod config;
 mod entry;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod notation;
 mod portable;
 mod repository;

@@ -5,6 +5,8 @@ pub mod bridge;
 pub mod caches;
 mod calls;
 pub mod credentials;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod guide;
 pub mod json_file;
 pub mod packages;

@@ -8,6 +8,8 @@ pub mod clean;
 mod config;
 mod delivery;
 mod feature;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod ledger;
 pub mod migrate;
 mod recipe;

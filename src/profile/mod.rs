@@ -4,6 +4,8 @@ mod catalog;
 mod change;
 mod document;
 mod engine_choice;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod hosts;
 mod limits;
 mod options;

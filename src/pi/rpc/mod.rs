@@ -5,6 +5,8 @@ mod events;
 
 use tokio::net::unix::pipe::{Receiver, Sender};
 
+#[cfg(any(test, fuzzing))]
+pub(super) use client::connect;
 pub use client::{Client, Events};
 pub use events::Event;
 

@@ -7,6 +7,8 @@
 mod activity;
 mod atlas;
 mod explain;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod harmless;
 mod inspector;
 mod ledger;
