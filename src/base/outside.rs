@@ -1,13 +1,23 @@
-//! Running a program on the host at a moment that a sandbox chooses, with nothing in it that the
-//! sandbox can write.
+//! Finding a program on the host, and running it with nothing in it that a sandbox can write.
 
 use std::ffi::OsStr;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use tokio::process::Command;
 
 use super::files;
+
+/// Each program called `name` on `PATH`.
+pub fn on_path(name: &str) -> impl Iterator<Item = PathBuf> {
+    let is_program = |path: &PathBuf| {
+        path.is_absolute()
+            && path.metadata().is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0)
+    };
+    let directories = Vec::from_iter(std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()));
+    directories.into_iter().map(move |directory| directory.join(name)).filter(is_program)
+}
 
 /// An active virtual environment or `direnv` leaves the project in `PATH` and its like.
 pub fn command(program: &OsStr, writable: &[PathBuf]) -> Command {

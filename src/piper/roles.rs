@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::config::{Config, Mode};
 use super::recipe::Recipe;
 use super::store;
+use crate::base::outside::on_path;
 use crate::base::{Context, Result, Settings, files};
 use crate::pi::{self, Route, Runtime};
 use crate::profile::{self, Access, Overrides, Policy};
@@ -90,13 +91,4 @@ impl Launcher {
         running.signaller().kill();
         running.wait().await.map(drop)
     }
-}
-
-/// Each program called `name` on the PATH.
-pub(super) fn on_path(name: &str) -> impl Iterator<Item = PathBuf> {
-    let directories: Vec<_> = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
-    directories
-        .into_iter()
-        .map(move |directory| directory.join(name))
-        .filter(|path| path.is_absolute() && path.is_file())
 }

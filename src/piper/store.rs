@@ -125,7 +125,8 @@ impl Store {
         let loaded = self.load()?;
         let first = self.path.join(COPIES[0]);
         if loaded.damage.is_some() && first.exists() {
-            std::fs::rename(&first, first.with_added_extension(format!("damaged-{}", clock::seconds())))?;
+            std::fs::rename(&first, first.with_added_extension(format!("damaged-{}", clock::seconds())))
+                .context(|| format!("cannot set {} aside", first.display()))?;
         }
         Ok(loaded)
     }

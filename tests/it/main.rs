@@ -9,6 +9,7 @@ mod escapes;
 mod floods;
 mod harness;
 mod lifetime;
+mod machines;
 mod network;
 mod operator;
 mod packages;

@@ -5,22 +5,21 @@ mod request;
 mod scripts;
 mod shelf;
 pub mod source;
+mod warm;
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use self::registry::Registries;
 pub use self::request::{Request, Verb};
 use self::scripts::Unbuilt;
 use self::shelf::Shelf;
-use super::caches;
+use super::trust;
 use super::workshop::{Job, Workshop};
 use crate::base::{Context, Project, Result, files};
-use crate::profile::{Access, NetworkMode, Policy, Rule};
+use crate::profile::{Access, Policy, Rule};
 use crate::sandbox::{Outcome, Share};
 
 const PROFILE: &str = "packages";
-const WARMING_LIMIT: Duration = Duration::from_secs(180);
 
 pub struct Packages<'a> {
     workshop: &'a Workshop<'a>,
@@ -41,7 +40,7 @@ impl<'a> Packages<'a> {
     pub async fn run(&self, request: Request) -> Result<Outcome> {
         let has_own = request.is_local() || self.project.join(".pi/settings.json").exists();
         let concerns_project = request.is_local() || !matches!(request.verb, Verb::Install | Verb::Remove);
-        let trusted = || shelf::is_trusted(self.workshop.settings, &self.project);
+        let trusted = || trust::is_trusted(self.workshop.settings, &self.project);
         let with_project = has_own && concerns_project && request.approval().map_or_else(trusted, Ok)?;
         let changes = request.verb != Verb::List && !request.is_help();
 
@@ -123,40 +122,6 @@ impl<'a> Packages<'a> {
         job.launch.shares.extend(package.shares());
         self.workshop.run(job).await.context(|| format!("the install scripts of {name} failed"))?;
         package.mark_built()
-    }
-
-    /// Renews the seed of Pi's caches. Without it Pi only starts slower, so a failure is just reported.
-    pub async fn warm_caches(&self) {
-        self.workshop.progress.step("warming Pi's caches");
-        // Profiles that load no package use the compiled code too, so no package has a hand in it.
-        for (cache, flags) in [(caches::COMPILED, &["--no-extensions"][..]), (caches::JITI, &[])] {
-            let warmed = tokio::time::timeout(WARMING_LIMIT, self.warm(cache, flags)).await;
-            if let Err(error) = warmed.map_err(Into::into).flatten() {
-                return self.workshop.progress.note(format!("Pi's caches are not warm: {error}"));
-            }
-        }
-    }
-
-    async fn warm(&self, cache: &str, flags: &[&str]) -> Result<()> {
-        let Workshop { settings, runtime, .. } = *self.workshop;
-        caches::discard(settings, cache)?;
-        let shelf = self.user_shelf(false)?;
-        if cache == caches::JITI && source::listed(&shelf.shown).next().is_none() {
-            return Ok(());
-        }
-        let mut job = Job::new(self.policy()?);
-        job.policy.network.value = NetworkMode::None;
-        job.env("PI_OFFLINE", "1");
-        job.env("PI_CODING_AGENT_DIR", &settings.agent_dir);
-        job.launch.command = runtime.command();
-        job.launch.command.extend(
-            [&["--mode", "rpc", "--no-session", "--no-approve"], flags].concat().iter().map(Into::into),
-        );
-        job.launch.shares = shelf.shares(&[])?;
-        job.launch.tmp_caches = vec![cache.to_owned()];
-        let home = job.launch.home.insert(self.workshop.directory()?).clone();
-        self.workshop.run(job).await?;
-        caches::harvest(settings, &home, cache)
     }
 
     /// Pi's own command. No package's code runs in it.

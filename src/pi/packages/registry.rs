@@ -24,9 +24,9 @@ pub struct Registries {
 
 impl Registries {
     pub fn of_user(runtime: &Runtime) -> Result<Self> {
-        let listed =
-            runtime.npm(&["config", "list", "--json"]).context(|| "cannot read npm's configuration")?;
-        let config: Object = serde_json::from_str(&listed)?;
+        let attempt = || "cannot read npm's configuration";
+        let listed = runtime.npm(&["config", "list", "--json"]).context(attempt)?;
+        let config: Object = serde_json::from_str(&listed).context(attempt)?;
         let path = |key: &str| config.get(key).and_then(|value| value.as_str()).map(Path::new);
         // npm keeps tokens out of its listing.
         let npmrc = path("userconfig").and_then(|file| files::read_text(file, CONFIG_LIMIT).ok()?);

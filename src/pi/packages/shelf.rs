@@ -134,9 +134,3 @@ impl Drop for Shelf {
         }
     }
 }
-
-/// Pi's saved answer for `project`: the nearest one at or above it.
-pub fn is_trusted(settings: &Settings, project: &Path) -> Result<bool> {
-    let answers = json_file::read(&settings.agent_dir.join("trust.json"))?.unwrap_or_default();
-    Ok(project.ancestors().find_map(|directory| answers.get(directory.to_str()?)?.as_bool()).unwrap_or(false))
-}

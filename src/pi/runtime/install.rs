@@ -32,7 +32,10 @@ pub fn install(settings: &Settings, renew: Renew, progress: &Progress) -> Result
             store::prune(runtime_dir);
             let id = store::new_id();
             let release = assemble(settings, &id, current().as_ref(), progress);
-            let switched = release.and_then(|release| store::switch(runtime_dir, &id, &release));
+            let switched = release.and_then(|release| {
+                store::switch(runtime_dir, &id, &release)
+                    .context(|| format!("cannot switch to the new runtime in {}", runtime_dir.display()))
+            });
             store::prune(runtime_dir);
             switched?;
         }

@@ -1,12 +1,11 @@
 //! The host programs that an install runs.
 
 use std::ffi::OsStr;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use crate::bail;
-use crate::base::{Context, Result, files, text};
+use crate::base::{Context, Result, files, outside, text};
 
 /// `program`, away from the project and its version files, and with no Node options of the user's.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
@@ -39,11 +38,5 @@ pub fn on_path(name: &str, home: &Path) -> Option<PathBuf> {
     let project = std::env::current_dir().ok().filter(|project| !files::within(home, project));
     let in_project =
         |path: &Path| project.iter().any(|project| files::within(&files::resolve(path), project));
-    let is_program = |path: &Path| {
-        path.metadata().is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0)
-    };
-    std::env::split_paths(&std::env::var_os("PATH")?)
-        .filter(|directory| directory.is_absolute() && !in_project(directory))
-        .map(|directory| directory.join(name))
-        .find(|path| is_program(path))
+    outside::on_path(name).find(|path| !path.parent().is_some_and(in_project))
 }

@@ -1,13 +1,11 @@
-//! What outlasts the view. The model may have written it, so none of it can name a program or a file.
+//! The preferences that outlast the view. The model may have written them, so none can name a program or a file.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::base::{Result, Settings};
+use crate::base::Result;
 use crate::pi::json_file::{self, Object};
-use crate::profile::Policy;
-use crate::sandbox;
 
 const LONGEST_TEXT: usize = 200;
 const MOST_ITEMS: usize = 200;
@@ -76,41 +74,6 @@ pub fn keep_preferences(before: &Object, after: &Object, file: &Path) -> Result<
 
 fn find<'a>(settings: &'a Object, name: &str) -> Option<&'a Value> {
     name.split_once('/').map_or_else(|| settings.get(name), |(group, key)| settings.get(group)?.get(key))
-}
-
-/// The answer given inside to Pi's question whether to trust the project. It holds for that profile
-/// alone, and the host's own answer comes first.
-pub struct Trust {
-    /// In the form of Pi's `trust.json`.
-    file: PathBuf,
-    project: String,
-    known: Option<bool>,
-}
-
-impl Trust {
-    pub fn new(settings: &Settings, policy: &Policy) -> Self {
-        let file = sandbox::private_home(settings, policy).with_added_extension("trust.json");
-        Self { file, project: policy.project.to_string_lossy().into(), known: None }
-    }
-
-    pub fn add_to(&mut self, decisions: &mut Object) {
-        let saved = json_file::read(&self.file).ok().flatten().unwrap_or_default();
-        self.known = self.decision(decisions).or(self.decision(&saved));
-        decisions.extend(self.known.map(|trusted| (self.project.clone(), trusted.into())));
-    }
-
-    pub fn keep(&self, decisions: &Object) -> Result<()> {
-        match self.decision(decisions).filter(|trusted| Some(*trusted) != self.known) {
-            Some(trusted) => {
-                json_file::update(&self.file, |saved| _ = saved.insert(self.project.clone(), trusted.into()))
-            }
-            None => Ok(()),
-        }
-    }
-
-    fn decision(&self, decisions: &Object) -> Option<bool> {
-        Path::new(&self.project).ancestors().find_map(|path| decisions.get(path.to_str()?)?.as_bool())
-    }
 }
 
 #[cfg(test)]

@@ -13,6 +13,7 @@ use serde_json::Value;
 
 use self::resources::Resources;
 use super::json_file::{self, Object};
+use super::trust::Trust;
 use crate::base::{Context, Result, Settings, files};
 use crate::profile::Policy;
 
@@ -36,7 +37,7 @@ pub struct View {
     agent_dir: PathBuf,
     /// `settings.json` as the sandbox got it.
     settings: Object,
-    trust: kept::Trust,
+    trust: Trust,
 }
 
 impl View {
@@ -48,7 +49,7 @@ impl View {
         lent: &[(&str, Vec<u8>)],
     ) -> Result<Self> {
         files::create_private_dir(&path)?;
-        let (agent_dir, trust) = (settings.agent_dir.clone(), kept::Trust::new(settings, policy));
+        let (agent_dir, trust) = (settings.agent_dir.clone(), Trust::new(settings, policy));
         let mut view =
             Self { path, notices: Vec::new(), faults: Vec::new(), agent_dir, settings: Object::new(), trust };
         for (name, bytes) in lent {

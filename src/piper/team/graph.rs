@@ -9,9 +9,9 @@ use tokio::sync::{Mutex, MutexGuard};
 
 use super::Team;
 use crate::bail;
+use crate::base::outside::on_path;
 use crate::base::{Result, Settings, files};
 use crate::piper::config::Command;
-use crate::piper::roles::on_path;
 use crate::piper::store;
 use crate::profile::{Access, NetworkMode, Rule};
 

@@ -24,8 +24,8 @@ pub struct Mail(Mutex<HashSet<String>>);
 impl Mail {
     pub fn open(store: &Store) -> Result<Self> {
         let mut told = HashSet::new();
-        for entry in std::fs::read_dir(store.conversation())? {
-            let file = files::open_unlinked(&entry?.path(), OFlag::O_RDONLY | OFlag::O_NONBLOCK);
+        for path in files::list(&store.conversation())? {
+            let file = files::open_unlinked(&path, OFlag::O_RDONLY | OFlag::O_NONBLOCK);
             if let Some(file) = file.ok().filter(|file| file.metadata().is_ok_and(|found| found.is_file())) {
                 told.extend(marked(BufReader::new(file))?);
             }
