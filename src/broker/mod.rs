@@ -29,7 +29,7 @@ use crate::profile::{Host, HostPattern, NetworkMode};
 pub use host::cryptography;
 pub use log::{Log, Refusal};
 pub use provider::{Endpoint, Loan, Provider, Source};
-pub use rules::{Target, Verdict};
+pub use rules::{LOCALHOST, Target, Verdict};
 pub use secret::Secret;
 
 /// Connections from one sandbox at a time. Each takes two of the usual 1,024 descriptors.
@@ -68,8 +68,8 @@ struct Shared {
 
 impl Broker {
     /// Opens no file and makes no key: each waits for its first use.
-    pub fn new(config: Config) -> Result<Self> {
-        Ok(Self::on(host::HostNetwork::from_env(), config))
+    pub fn new(config: Config) -> Self {
+        Self::on(host::HostNetwork::from_env(), config)
     }
 
     fn on(host: host::HostNetwork, mut config: Config) -> Self {

@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use super::config::{self, Config};
 use super::{Entry, Repository};
-use crate::base::Result;
 
 /// Each section's settings that hold no credential and name no program or file.
 const CARRIED: &[(&str, &[&str])] = &[
@@ -31,9 +30,9 @@ const ADDED: &[(&str, &str, &str)] = &[
 ];
 
 /// The text of a global configuration file for a sandbox that works in `project`.
-pub fn portable_config(home: &Path, project: &Path) -> Result<String> {
+pub fn portable_config(home: &Path, project: &Path) -> String {
     let config = Config::load(home, Repository::discover(project).as_ref());
-    Ok(String::from_utf8_lossy(&Entry::render(&portable(&config, home))).into_owned())
+    String::from_utf8_lossy(&Entry::render(&portable(&config, home))).into_owned()
 }
 
 fn portable(config: &Config, home: &Path) -> Vec<Entry> {

@@ -34,7 +34,8 @@ impl Candidate {
 
 /// The oldest first.
 pub async fn candidates(settings: &Settings) -> Result<Vec<Candidate>> {
-    let probes = sandbox::running(settings)?.into_iter().map(|run| async {
+    let at_work = |run: &RunInfo| run.label.as_deref() != Some(sandbox::SPARE);
+    let probes = sandbox::running(settings)?.into_iter().filter(at_work).map(|run| async {
         let status = tokio::time::timeout(PATIENCE_FOR_STATUS, ask(&run, &Request::Status)).await;
         let Status { session, attached, .. } = status.ok()?.ok()?;
         Some(Candidate { run, attached, session: session? })

@@ -50,6 +50,11 @@ impl Running {
         self.sandbox.signaller()
     }
 
+    /// Changes what `pis ps` and `pis operator` call it.
+    pub fn relabel(&self, label: &str) -> Result<()> {
+        self.sandbox.relabel(label)
+    }
+
     /// What the sandbox was not given. The terminal interface shows these by itself.
     pub(super) fn notices(&self) -> &[String] {
         &self.notices

@@ -12,7 +12,7 @@ use super::view::View;
 use super::{Route, Running, Runtime, args, caches, credentials, paths, sessions};
 use crate::base::{Context, Project, Result, Settings, files, text};
 use crate::profile::{Access, Engine, NetworkMode, Policy};
-use crate::sandbox::{self, Launch, RunDir, Share, Stdio};
+use crate::sandbox::{self, Launch, RunDir, Share, Stdio, Tools};
 
 /// What one Pi needs besides its policy.
 #[derive(Default)]
@@ -47,7 +47,7 @@ pub async fn start(settings: &Settings, runtime: &Runtime, policy: &Policy, agen
     let mut launch = Launch {
         command: runtime.command(),
         label: agent.label.or(Some("pi".into())),
-        path: runtime.bin_dirs(),
+        tools: Some(Tools::last(runtime.bin_dir())),
         shares: agent.shares,
         home: agent.home,
         stdio: agent.stdio,

@@ -13,14 +13,10 @@ use super::progress::Progress;
 use crate::bail;
 use crate::base::{Result, Settings, files, random_hex, text};
 use crate::profile::{self, Engine, Overrides, Policy};
-use crate::sandbox::{self, Launch, Outcome, RunDir, Share, Stdio};
+use crate::sandbox::{self, Launch, Outcome, RunDir, Share, Stdio, Tools};
 
 /// How much of the end of a job's output is kept, in bytes.
 const TAIL: usize = 8 << 10;
-
-/// Puts the runtime's Node and npm before the host's, which may be too old or a shim that needs its
-/// home. It goes through a link because `PATH` cannot hold a path with a colon.
-const RUNTIME_FIRST: &str = r#"ln -s "$0" /tmp/runtime && PATH=/tmp/runtime:$PATH exec "$@""#;
 
 /// One at a time, since npm cannot share a directory.
 pub struct Workshop<'a> {
@@ -81,8 +77,8 @@ impl<'a> Workshop<'a> {
         launch.label = Some("set-up".into());
         launch.home = Some(launch.home.map_or_else(|| self.directory(), Ok)?);
         launch.shares.extend(self.runtime.roots().into_iter().map(Share::read));
-        let prefix = ["/bin/sh", "-c", RUNTIME_FIRST].map(Into::into);
-        launch.command.splice(..0, prefix.into_iter().chain([self.runtime.bin_dir().into()]));
+        // The host's Node may be too old, or a shim that needs its home.
+        launch.tools = Some(Tools::first(self.runtime.bin_dir()));
         let run = RunDir::create(self.settings)?;
         if attached {
             self.progress.pause();

@@ -2,11 +2,12 @@
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use super::locked;
 use super::recipe::Recipe;
 use crate::bail;
+use crate::base::clock::Moment;
 use crate::base::{Context, Result, Settings, files};
 use crate::git::work::{Checkout, Oid, Repo, Snapshot};
 use crate::pi::caches;
@@ -26,6 +27,8 @@ const HOME_CACHES: &[&str] = &[
 
 pub struct Bench {
     pub home: PathBuf,
+    /// Held while a spare has the bench.
+    pub tenancy: Arc<tokio::sync::Mutex<()>>,
     checkout: Checkout,
     source: PathBuf,
     /// While this file exists, the caches are not to be kept.
@@ -39,6 +42,7 @@ impl Bench {
     pub fn new(repo: &Repo, directory: &Path) -> Self {
         Self {
             home: directory.join("home"),
+            tenancy: Arc::default(),
             checkout: Checkout::new(repo, directory.join("tree"), directory.join("index")),
             source: repo.root.clone(),
             condemned: directory.join("condemned"),
@@ -59,7 +63,7 @@ impl Bench {
         free: impl FnOnce() -> bool,
     ) -> Result<()> {
         let mut pristine = locked(&self.pristine);
-        if free() {
+        if free() && self.tenancy.try_lock().is_ok() {
             self.fill(pristine.take(), tree, recipe)?;
             *pristine = Some(tree.into());
             caches::plant(settings, &self.home)?;
@@ -70,6 +74,15 @@ impl Bench {
     /// Has the caches wiped before the next use.
     pub fn condemn(&self) -> Result<()> {
         if self.home.exists() { files::write_atomic(&self.condemned, "") } else { Ok(()) }
+    }
+
+    /// Whether [`Bench::prepare`] would now leave other caches or copies than it did at `prepared`.
+    pub fn is_outdated(&self, recipe: &Recipe, prepared: Moment) -> bool {
+        let differs = |path: &PathBuf| match self.source.join(path).symlink_metadata() {
+            Ok(source) => Moment::changed(&source) >= prepared,
+            Err(_) => self.tree().join(path).exists(),
+        };
+        self.condemned.exists() || recipe.copy.iter().any(differs)
     }
 
     pub fn is_warm(&self) -> bool {

@@ -67,8 +67,7 @@ impl Launcher {
         let verify = self.writing(&roles.verify, checkout, &nowhere, &[])?;
         let readable = |path: &Path| verify.access(&files::resolve(path)) != Access::Hide;
         let visible = |path: PathBuf| readable(&path) && path.parent().is_some_and(readable);
-        let managed =
-            |name: &str| self.runtime.bin_dirs().iter().any(|directory| directory.join(name).is_file());
+        let managed = |name: &str| self.runtime.bin_dir().join(name).is_file();
         recipe.require_tools(|name| !verify.uses_host_system() || on_path(name).any(visible) || managed(name))
     }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::protocol::{BROKER, Fixture};
 use super::trials::enforces;
-use super::{Launch, certificates};
+use super::{Launch, Tools, certificates};
 use crate::base::files::{self, CONFIG_LIMIT};
 use crate::base::{Result, Settings};
 use crate::broker::Broker;
@@ -39,8 +39,7 @@ pub struct Places {
 pub struct Environment {
     pub variables: BTreeMap<OsString, OsString>,
     pub fixtures: Vec<(OsString, Fixture)>,
-    /// For the end of `PATH`.
-    pub path: Vec<OsString>,
+    pub tools: Option<Tools>,
     tmp: PathBuf,
 }
 
@@ -70,7 +69,7 @@ pub fn compose(
     let mut env = Environment {
         variables: passed.collect(),
         fixtures: Vec::new(),
-        path: Vec::new(),
+        tools: launch.tools.clone(),
         tmp: places.tmp.clone(),
     };
     if policy.uses_host_system() {
@@ -81,12 +80,10 @@ pub fn compose(
     env.set("PWD", &policy.project);
     env.set("TMPDIR", &places.tmp);
     env.set("PIS_PROFILE", &policy.name);
-    let git_config = env.file("gitconfig", git::portable_config(&settings.home, &policy.project)?);
+    let git_config = env.file("gitconfig", git::portable_config(&settings.home, &policy.project));
     env.set("GIT_CONFIG_GLOBAL", git_config);
-    for (directory, link) in search_path(&launch.path, &places.tmp) {
-        env.fixtures.extend(link.clone().map(|link| (link.into(), Fixture::Link(directory.into()))));
-        env.path.push(link.map_or(directory.into(), Into::into));
-    }
+    let link = env.tools.as_mut().and_then(|tools| tools.avoid_colon(&places.tmp));
+    env.fixtures.extend(link.map(|(link, target)| (link.into(), Fixture::Link(target.into()))));
     for name in &launch.tmp_caches {
         let cache = places.private_home.join(".cache/pis").join(name);
         env.fixtures.push((places.tmp.join(name).into(), Fixture::Link(cache.into())));
@@ -132,17 +129,6 @@ fn host_path(policy: &Policy) -> Option<OsString> {
         false => directory,
     };
     std::env::join_paths(std::env::split_paths(&path).map(reachable)).ok().or(Some(path))
-}
-
-/// Each directory and, if `PATH` cannot hold its name for a colon in it, a link in `scratch` to use instead.
-pub fn search_path<'a>(
-    directories: &'a [PathBuf],
-    scratch: &'a Path,
-) -> impl Iterator<Item = (&'a PathBuf, Option<PathBuf>)> {
-    directories.iter().enumerate().map(move |(index, directory)| {
-        let has_colon = directory.as_os_str().as_encoded_bytes().contains(&b':');
-        (directory, has_colon.then(|| scratch.join(format!(".pis-path-{index}"))))
-    })
 }
 
 /// The user's package mirrors, except those whose address holds a credential.

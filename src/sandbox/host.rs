@@ -6,7 +6,7 @@ use tokio::net::UnixListener;
 use tokio::process::Command;
 
 use super::signals::{self, Signals};
-use super::{Caps, Launch, Outcome, RunDir, Running, Stdio, environment, sys, terminal};
+use super::{Launch, Outcome, RunDir, Running, Stdio, sys, terminal};
 use crate::base::{Context, Error, Result, text};
 use crate::profile::Policy;
 
@@ -16,9 +16,10 @@ const SHELL: [&str; 4] = ["/bin/sh", "-c", "exec \"$@\"", "pis"];
 pub fn launch(policy: &Policy, run: RunDir, launch: Launch) -> Result<Running> {
     let program = launch.command.first().ok_or_else(|| Error::new("there is no command to run"))?;
     let mut path = std::env::var_os("PATH").unwrap_or("/usr/bin:/bin".into());
-    for (directory, link) in environment::search_path(&launch.path, &run.short_path("")) {
-        link.iter().try_for_each(|link| std::os::unix::fs::symlink(directory, link))?;
-        path.extend([":".as_ref(), link.as_ref().unwrap_or(directory).as_os_str()]);
+    if let Some(mut tools) = launch.tools.clone() {
+        let link = tools.avoid_colon(&run.short_path(""));
+        link.into_iter().try_for_each(|(link, target)| std::os::unix::fs::symlink(target, link))?;
+        tools.add_to(&mut path);
     }
     let listener =
         launch.channel.as_ref().map(|_| UnixListener::bind(run.short_path("channel"))).transpose()?;
@@ -46,7 +47,7 @@ pub fn launch(policy: &Policy, run: RunDir, launch: Launch) -> Result<Running> {
     let mut child = child.context(|| format!("cannot start {}", text::quoted(program)))?;
 
     let channel = launch.channel;
-    Ok(Running::spawn(Caps::default(), false, |mut requested| async move {
+    Ok(Running::spawn(run.path().to_owned(), |mut requested| async move {
         let accept = async {
             while let (Some(listener), Some(channel)) = (&listener, &channel) {
                 let Ok((stream, _)) = listener.accept().await else { break };
@@ -74,7 +75,8 @@ pub fn launch(policy: &Policy, run: RunDir, launch: Launch) -> Result<Running> {
             refused: Vec::new(),
             guard: Default::default(),
             out_of_memory: false,
-            run,
+            vanished: false,
+            _run: run,
             _warden: None,
         })
     }))

@@ -70,7 +70,7 @@ async fn build(
     plan.mounts.iter().for_each(|mount| tracing::debug!(target = ?mount.target, content = ?mount.content));
     let mut config = network::broker_config(settings, policy, Some(&run));
     (config.providers, config.channel) = (std::mem::take(&mut launch.providers), launch.channel.clone());
-    let mut network = Network::new(Broker::new(config)?, policy)?;
+    let mut network = Network::new(Broker::new(config), policy)?;
     let interactive = matches!(launch.stdio, Stdio::Inherit);
     let (mut streams, mut fds) = Streams::prepare(std::mem::take(&mut launch.stdio))?;
 
@@ -101,7 +101,7 @@ async fn build(
         command: launch.command,
         directory: policy.project.clone(),
         env: environment.variables.into_iter().collect(),
-        path: environment.path,
+        tools: environment.tools,
         fixtures: environment.fixtures,
         foreground: false,
         umask: in_container.then(environment::umask).flatten(),
@@ -112,10 +112,8 @@ async fn build(
         Some((FromWarden::Failed(error), _)) => return Err(error),
         _ => bail!("the sandbox's warden stopped unexpectedly"; "run `pis doctor`"),
     };
-    let (listening, namespaces, caps, mut handed_out) = match init.next().await? {
-        Some((FromInit::Built { listening, namespaces, caps: seen }, fds)) => {
-            (listening, namespaces, caps | seen, fds)
-        }
+    let (listening, caps, mut handed_out) = match init.next().await? {
+        Some((FromInit::Built { listening, caps: seen }, fds)) => (listening, caps | seen, fds),
         Some((FromInit::Failed(error), _)) => return Err(error),
         _ => bail!("the sandbox stopped while it was being built"; "run `pis doctor`"),
     };
@@ -127,7 +125,7 @@ async fn build(
     }
     network.serve(listening.into_iter().zip(handed_out))?;
     fds.extend(cgroups);
-    Ok((Session { warden, init, network, streams, run, caps, namespaces, interactive }, job, fds))
+    Ok((Session { warden, init, network, streams, run, interactive }, job, fds))
 }
 
 /// Creates the private home and the temporary directory, and adds them to the shares.

@@ -21,6 +21,7 @@ mod streams;
 pub mod sweep;
 mod sys;
 mod terminal;
+mod tools;
 mod trials;
 mod warden;
 mod wire;
@@ -37,9 +38,10 @@ pub use launch::{CGROUP_FIX, NO_CGROUP, launch, private_home};
 pub use network::{allow_file, broker_config, log_file};
 pub use nix::sys::signal::Signal;
 pub use protocol::Caps;
-pub use run_dir::{RunDir, RunInfo, recorded, running};
+pub use run_dir::{RunDir, RunInfo, SPARE, recorded, running};
 pub use running::{Outcome, Running, Signaller};
 pub use signals::suffer;
+pub use tools::Tools;
 pub use trials::landlock_abi;
 
 /// What the boundary probes try, and only `unsafe` code can.
@@ -58,8 +60,7 @@ pub struct Launch {
     pub label: Option<String>,
     /// Set on top of the variables that the policy passes.
     pub env: Vec<(OsString, OsString)>,
-    /// Added to the end of `PATH`.
-    pub path: Vec<PathBuf>,
+    pub tools: Option<Tools>,
     pub shares: Vec<Share>,
     /// If set, nothing else can be executed.
     pub programs: Option<Vec<PathBuf>>,

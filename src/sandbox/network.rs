@@ -1,7 +1,7 @@
 //! The launcher's side of a sandbox's network: the broker's ports, and the published ones.
 
 use std::collections::VecDeque;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -13,10 +13,8 @@ use tokio::task::JoinSet;
 use super::RunDir;
 use super::protocol::BROKER;
 use crate::base::{Context, Project, Result, Settings};
-use crate::broker::{self, Broker};
+use crate::broker::{self, Broker, LOCALHOST};
 use crate::profile::{Host, Policy};
-
-const LOOPBACKS: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 
 pub(super) fn logs_dir(settings: &Settings) -> PathBuf {
     settings.data_dir.join("logs")
@@ -78,8 +76,8 @@ impl Network {
     /// The addresses inside at which the host's allowed loopback ports appear.
     pub fn mirrored(&self) -> Vec<SocketAddr> {
         let addresses = |(host, port)| match host {
-            Host::Address(address) if !LOOPBACKS.contains(&address) => vec![SocketAddr::new(address, port)],
-            _ => LOOPBACKS.map(|address| SocketAddr::new(address, port)).to_vec(),
+            Host::Address(address) if !LOCALHOST.contains(&address) => vec![SocketAddr::new(address, port)],
+            _ => LOCALHOST.map(|address| SocketAddr::new(address, port)).to_vec(),
         };
         self.broker.loopback_targets().into_iter().flat_map(addresses).collect()
     }
@@ -128,7 +126,7 @@ impl Network {
         let Some(mut visitor) = self.waiting.pop_front() else { return };
         let Ok(port) = visitor.local_addr().map(|address| address.port()) else { return };
         self.spawn(async move {
-            for (socket, address) in sockets.into_iter().zip(LOOPBACKS) {
+            for (socket, address) in sockets.into_iter().zip(LOCALHOST) {
                 if let Ok(mut server) =
                     TcpSocket::from_std_stream(socket.into()).connect((address, port).into()).await
                 {

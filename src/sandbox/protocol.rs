@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::guard::{Report, Survey};
 use super::plan::Plan;
-use super::wire;
+use super::{Tools, wire};
 use crate::base::Error;
 use crate::profile::Image;
 
@@ -109,7 +109,6 @@ pub enum FromInit {
     /// With a listener for each of `listening`, then the terminal's master if there is one.
     Built {
         listening: Vec<SocketAddr>,
-        namespaces: bool,
         caps: Caps,
     },
     Started,
@@ -151,8 +150,7 @@ pub struct Job {
     #[serde(with = "wire::path")]
     pub directory: PathBuf,
     pub env: Vec<(OsString, OsString)>,
-    /// Added to the end of `PATH`.
-    pub path: Vec<OsString>,
+    pub tools: Option<Tools>,
     /// Made before the command starts, in its fresh temporary directory.
     pub fixtures: Vec<(OsString, Fixture)>,
     /// Whether the command has the terminal from the start, and not only once it asks.

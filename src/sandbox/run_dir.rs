@@ -8,12 +8,16 @@ use serde::{Deserialize, Serialize};
 
 use super::protocol::ToWarden;
 use super::warden::{self, Links};
+use crate::bail;
 use crate::base::files::{self, CONFIG_LIMIT};
 use crate::base::{Context, Result, Settings, clock, random_hex};
 use crate::profile::{Engine, NetworkMode, Policy};
 
 const VERSION: u32 = 1;
 const DESCRIPTION: &str = "run.json";
+
+/// The label of a Pi that waits to be given its work.
+pub const SPARE: &str = "spare";
 
 /// Hidden from every sandbox, locked while the launcher lives, and removed when it ends.
 #[derive(Debug)]
@@ -100,10 +104,28 @@ impl RunDir {
             started: clock::seconds(),
             dir: PathBuf::new(),
         };
-        let file = self.path.join(DESCRIPTION);
-        std::fs::write(&file, serde_json::to_vec(&info)?)
-            .context(|| format!("cannot write {}", file.display()))
+        info.write(&self.path.join(DESCRIPTION))
     }
+}
+
+impl RunInfo {
+    /// A launch that is just starting or ending has no whole description.
+    fn read(dir: PathBuf) -> Option<Self> {
+        let info: Self =
+            serde_json::from_str(&files::read_text(&dir.join(DESCRIPTION), CONFIG_LIMIT).ok()??).ok()?;
+        (info.version == VERSION).then_some(Self { dir, ..info })
+    }
+
+    fn write(&self, file: &Path) -> Result<()> {
+        std::fs::write(file, serde_json::to_vec(self)?).context(|| format!("cannot write {}", file.display()))
+    }
+}
+
+pub(super) fn relabel(dir: &Path, label: &str) -> Result<()> {
+    let Some(info) = RunInfo::read(dir.to_owned()) else { bail!("the sandbox has ended") };
+    let draft = dir.join("run.new");
+    RunInfo { label: Some(label.into()), ..info }.write(&draft)?;
+    Ok(std::fs::rename(draft, dir.join(DESCRIPTION))?)
 }
 
 impl Drop for RunDir {
@@ -120,13 +142,7 @@ pub fn running(settings: &Settings) -> Result<Vec<RunInfo>> {
 
 /// Those, and the ones whose launcher was killed and whose warden has yet to finish.
 pub fn recorded(settings: &Settings) -> Result<Vec<RunInfo>> {
-    let read = |dir: PathBuf| {
-        // One that is just starting or ending has no whole description.
-        let info: RunInfo =
-            serde_json::from_str(&files::read_text(&dir.join(DESCRIPTION), CONFIG_LIMIT).ok()??).ok()?;
-        (info.version == VERSION).then_some(RunInfo { dir, ..info })
-    };
-    let mut runs: Vec<_> = files::list(&root(settings))?.into_iter().filter_map(read).collect();
+    let mut runs: Vec<_> = files::list(&root(settings))?.into_iter().filter_map(RunInfo::read).collect();
     runs.sort_by_key(|one| (one.started, one.pid));
     Ok(runs)
 }

@@ -1,13 +1,13 @@
 //! The caller's hold on a launch.
 
+use std::path::PathBuf;
 use std::process::ExitStatus;
 
 use nix::sys::signal::Signal;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
-use super::guard;
-use super::{Caps, RunDir};
+use super::{RunDir, guard, run_dir};
 use crate::base::Result;
 use crate::broker::Refusal;
 
@@ -15,10 +15,7 @@ use crate::broker::Refusal;
 pub struct Running {
     signaller: Signaller,
     task: JoinHandle<Result<Outcome>>,
-    /// Which limits hold.
-    pub caps: Caps,
-    /// Whether it has namespaces of its own. A read-only jail can do without.
-    pub namespaces: bool,
+    run_dir: PathBuf,
 }
 
 #[derive(Clone)]
@@ -33,28 +30,30 @@ pub struct Outcome {
     pub guard: guard::Report,
     /// Whether the kernel killed anything for going over the memory limit.
     pub out_of_memory: bool,
-    /// Still there to be read, until this is dropped.
-    pub run: RunDir,
+    /// Whether the sandbox was ended from outside, as when Docker stops its containers.
+    pub vanished: bool,
+    pub(super) _run: RunDir,
     /// The warden removes the directory once this closes.
     pub(super) _warden: Option<super::session::Link>,
 }
 
 impl Running {
     /// `tend` gets the signals that are meant for the command.
-    pub(super) fn spawn<F>(
-        caps: Caps,
-        namespaces: bool,
-        tend: impl FnOnce(mpsc::UnboundedReceiver<Signal>) -> F,
-    ) -> Self
+    pub(super) fn spawn<F>(run_dir: PathBuf, tend: impl FnOnce(mpsc::UnboundedReceiver<Signal>) -> F) -> Self
     where
         F: Future<Output = Result<Outcome>> + Send + 'static,
     {
         let (sender, signals) = mpsc::unbounded_channel();
-        Self { signaller: Signaller(sender), task: tokio::spawn(tend(signals)), caps, namespaces }
+        Self { signaller: Signaller(sender), task: tokio::spawn(tend(signals)), run_dir }
     }
 
     pub fn signaller(&self) -> Signaller {
         self.signaller.clone()
+    }
+
+    /// Changes what `pis ps` calls it.
+    pub fn relabel(&self, label: &str) -> Result<()> {
+        run_dir::relabel(&self.run_dir, label)
     }
 
     /// Returns once every process of the sandbox has gone.

@@ -11,7 +11,7 @@ use tokio::net::UnixStream;
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::network::Network;
-use super::protocol::{Caps, FromInit, FromWarden, Job, ToInit, ToWarden};
+use super::protocol::{FromInit, FromWarden, Job, ToInit, ToWarden};
 use super::signals::{self, Signals};
 use super::streams::Streams;
 use super::terminal::Terminal;
@@ -51,8 +51,6 @@ pub struct Session {
     pub network: Network,
     pub streams: Streams,
     pub run: RunDir,
-    pub caps: Caps,
-    pub namespaces: bool,
     /// Whether the command stands for the launcher, as far as signals and the terminal go.
     pub interactive: bool,
 }
@@ -72,11 +70,12 @@ impl Session {
             Some((FromInit::Failed(error), _)) => return Err(error),
             _ => bail!("the sandbox stopped before the command started"; "run `pis doctor`"),
         }
-        Ok(Running::spawn(self.caps, self.namespaces, |requested| self.see_through(caught, requested)))
+        Ok(Running::spawn(self.run.path().to_owned(), |requested| self.see_through(caught, requested)))
     }
 
     async fn see_through(mut self, caught: Signals, requested: UnboundedReceiver<Signal>) -> Result<Outcome> {
-        let (status, killed_inside) = self.tend(caught, requested).await?;
+        let exited = self.tend(caught, requested).await?;
+        let (status, killed_inside) = exited.unwrap_or((Signal::SIGKILL as i32, false));
         self.warden.send(&ToWarden::Finish, &[]);
         let typed_interrupt =
             self.streams.terminal.as_mut().and_then(Terminal::release) == Some(Signal::SIGINT);
@@ -94,24 +93,25 @@ impl Session {
             refused,
             guard,
             out_of_memory: out_of_memory || killed_inside,
-            run,
+            vanished: exited.is_none(),
+            _run: run,
             _warden: Some(warden),
         })
     }
 
-    /// Returns the command's wait status, and whether init saw anything killed for memory.
+    /// Returns the command's wait status, and whether init saw anything killed for memory. `None` if init was killed.
     async fn tend(
         &mut self,
         mut caught: Signals,
         mut requested: UnboundedReceiver<Signal>,
-    ) -> Result<(i32, bool)> {
+    ) -> Result<Option<(i32, bool)>> {
         let mut warden_lives = true;
         let mut asked_to_stop = false;
         loop {
             tokio::select! {
                 message = self.init.next() => match message? {
-                    Some((FromInit::Exited { status, out_of_memory }, _)) => return Ok((status, out_of_memory)),
-                    None => return Ok((Signal::SIGKILL as i32, false)),
+                    Some((FromInit::Exited { status, out_of_memory }, _)) => return Ok(Some((status, out_of_memory))),
+                    None => return Ok(None),
                     Some((FromInit::Failed(error), _)) => return Err(error),
                     Some((FromInit::Connection, fds)) => fds.into_iter().for_each(|fd| self.network.serve_connection(fd)),
                     Some((FromInit::Sockets, fds)) => self.network.admit(fds),

@@ -62,11 +62,7 @@ impl Runtime {
     }
 
     /// Where node, npm, npx, rg and fd are found.
-    pub fn bin_dirs(&self) -> Vec<PathBuf> {
-        vec![self.bin_dir()]
-    }
-
-    pub(super) fn bin_dir(&self) -> PathBuf {
+    pub fn bin_dir(&self) -> PathBuf {
         self.store.join(&self.release.bin)
     }
 

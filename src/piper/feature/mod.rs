@@ -105,8 +105,11 @@ impl Feature {
     /// Returns once no git is at work.
     pub fn rest(&self) {
         drop(self.turn());
-        let benches: Vec<_> = locked(&self.benches).values().cloned().collect();
-        benches.iter().for_each(|bench| bench.rest());
+        self.benches().iter().for_each(|bench| bench.rest());
+    }
+
+    pub fn benches(&self) -> Vec<Arc<Bench>> {
+        locked(&self.benches).values().cloned().collect()
     }
 
     pub fn turn(&self) -> MutexGuard<'_, ()> {

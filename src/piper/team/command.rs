@@ -11,7 +11,7 @@ use super::Team;
 use crate::base::{Error, Result};
 use crate::piper::config::Command;
 use crate::profile::Policy;
-use crate::sandbox::{self, Launch, Outcome, RunDir, Share, Stdio};
+use crate::sandbox::{self, Launch, Outcome, RunDir, Share, Stdio, Tools};
 
 /// The end of the output that is kept.
 const KEPT_BYTES: usize = 1 << 20;
@@ -40,7 +40,7 @@ impl Team {
             command: command.run.iter().map(Into::into).collect(),
             label: Some(self.ledger.store.id.clone()),
             env: vec![("CI".into(), "1".into()), ("NO_COLOR".into(), "1".into())],
-            path: runtime.bin_dirs(),
+            tools: Some(Tools::last(runtime.bin_dir())),
             shares: runtime.roots().into_iter().map(Share::read).collect(),
             home: Some(home.into()),
             stdio: Stdio::Fds([

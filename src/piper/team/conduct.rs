@@ -39,14 +39,14 @@ impl Team {
             handlers: vec![tools.clone(), meter, self.source.clone()],
             ..Agent::default()
         };
-        self.warm();
+        self.warm_benches();
         (tools, agent)
     }
 
     /// Runs Piper in Pi's TUI until the user leaves.
     pub async fn attend(self: &Arc<Self>) -> Result<Outcome> {
         let attended = async {
-            let ((tools, agent), launcher) = (self.piper(Meter::new(self, None)), &self.launcher);
+            let ((tools, agent), launcher) = (self.piper(Meter::new(self)), &self.launcher);
             let policy = self.reading(&launcher.config.roles.piper)?;
             let running = pi::start(&launcher.settings, &launcher.runtime, &policy, agent).await?;
             let peer = running.peer();
@@ -73,7 +73,7 @@ impl Team {
                 signal(SignalKind::terminate())?,
                 signal(SignalKind::hangup())?,
             ];
-            let meter = Meter::new(self, None);
+            let meter = Meter::new(self);
             let (agent, launcher) = (self.piper(meter.clone()).1, &self.launcher);
             let policy = self.reading(&launcher.config.roles.piper)?;
             let (client, events, running) =

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use tokio::sync::watch;
@@ -12,9 +12,9 @@ use super::Team;
 use super::command::incidents;
 use crate::bail;
 use crate::base::{Context, Error, Result, text};
-use crate::pi::Agent;
 use crate::pi::bridge::{self, Handler, ModelRequest, Offer, Peer, Reply};
 use crate::pi::rpc::{self, Client, Event, Events};
+use crate::pi::{Agent, Running};
 use crate::piper::state::{Change, Origin, Run, RunState};
 use crate::piper::{clip, locked};
 use crate::profile::Policy;
@@ -30,18 +30,34 @@ pub struct Assignment {
     pub origin: Option<Origin>,
 }
 
+/// A Pi that is up, on a confirmed route, and has had no prompt.
+pub struct Started {
+    pub client: Client,
+    pub running: Running,
+    events: Events,
+    meter: Arc<Meter>,
+}
+
+impl Started {
+    /// Returns once every process is gone.
+    pub async fn end(self) {
+        self.running.signaller().kill();
+        let _ = self.running.wait().await;
+    }
+}
+
 /// Watches one Pi's model requests: what they cost and how long they take. It lets none out once
 /// the budget is reached.
 pub struct Meter {
     team: Arc<Team>,
-    /// `None` for Piper.
-    run: Option<String>,
+    /// Never set for Piper.
+    run: OnceLock<String>,
     awaiting_reply: watch::Sender<bool>,
 }
 
 impl Meter {
-    pub fn new(team: &Arc<Team>, run: Option<&str>) -> Arc<Self> {
-        Arc::new(Self { team: team.clone(), run: run.map(Into::into), awaiting_reply: Default::default() })
+    pub fn new(team: &Arc<Team>) -> Arc<Self> {
+        Arc::new(Self { team: team.clone(), run: OnceLock::new(), awaiting_reply: Default::default() })
     }
 
     /// Ends if the model keeps a request waiting for too long.
@@ -64,7 +80,7 @@ impl Handler for Meter {
     fn event(&self, _: &Peer, event: &bridge::Event) {
         if let bridge::Event::Replied { tokens, cost } = *event {
             self.awaiting_reply.send_replace(false);
-            match &self.run {
+            match self.run.get() {
                 Some(id) => self.team.ledger.observe_run(id, |run| run.usage.add(tokens, cost)),
                 None => self.team.ledger.observe(|change| change.piper_usage.add(tokens, cost)),
             }
@@ -75,39 +91,50 @@ impl Handler for Meter {
         Box::pin(async {
             self.team.ledger.read(Change::require_budget)?;
             self.awaiting_reply.send_replace(true);
-            self.run
-                .iter()
-                .for_each(|id| self.team.ledger.observe_run(id, |run| run.step = "thinking".into()));
+            self.run.get().inspect(|id| self.team.ledger.observe_run(id, |run| run.step = "thinking".into()));
             Ok(None)
         })
     }
 }
 
 impl Team {
-    /// Returns once every process of the run is gone. What the sandbox did to it goes into `notes`.
-    pub(super) async fn converse(
-        self: &Arc<Self>,
-        run: &Run,
-        policy: &Policy,
-        mut agent: Agent,
-        assignment: Assignment,
-        notes: &mut Vec<String>,
-    ) -> Result<String> {
-        let (id, launcher) = (&run.id, &self.launcher);
-        agent.label = Some(id.clone());
-        agent.session_dir = Some(self.ledger.store.run_file(id, "session"));
-        let meter = Meter::new(self, Some(id));
+    pub(super) async fn start_pi(self: &Arc<Self>, policy: &Policy, mut agent: Agent) -> Result<Started> {
+        let (launcher, meter) = (&self.launcher, Meter::new(self));
         agent.handlers.push(meter.clone());
         agent.handlers.push(self.source.worker());
         let (client, events, running) =
             rpc::start(&launcher.settings, &launcher.runtime, policy, agent).await?;
+        Ok(Started { client, running, events, meter })
+    }
+
+    pub(super) async fn start_pi_of(
+        self: &Arc<Self>,
+        run: &Run,
+        policy: &Policy,
+        agent: Agent,
+    ) -> Result<Started> {
+        let session_dir = Some(self.ledger.store.run_file(&run.id, "session"));
+        self.start_pi(policy, Agent { label: Some(run.id.clone()), session_dir, ..agent }).await
+    }
+
+    /// Returns once every process of the run is gone. What the sandbox did to it goes into `notes`.
+    pub(super) async fn converse(
+        &self,
+        run: &Run,
+        pi: Started,
+        assignment: Assignment,
+        notes: &mut Vec<String>,
+    ) -> Result<String> {
+        let (id, launcher) = (&run.id, &self.launcher);
+        let Started { client, running, events, meter } = pi;
+        meter.run.get_or_init(|| id.clone());
         let signaller = running.signaller();
 
         let work = async {
             let limit = launcher.config.limits.run;
             let answer = tokio::select! {
                 biased;
-                () = self.until_run(id, |run| run.state == RunState::Cancelling) => Err(Error::new("it was stopped")),
+                () = self.cancelled(id) => Err(Error::new("it was stopped")),
                 answer = self.follow(id, &client, events, assignment) => answer,
                 error = meter.stalled() => Err(error),
                 () = sleep(limit) => Err(over_limit("it did not finish", limit, "run")),

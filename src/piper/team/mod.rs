@@ -9,6 +9,7 @@ mod mail;
 mod prompts;
 mod review;
 mod schema;
+mod spare;
 mod tools;
 mod worker;
 
@@ -40,6 +41,7 @@ pub struct Team {
     clients: Mutex<HashMap<String, Client>>,
     /// Held by whoever is using the verify bench. It names the head that has run there, if only one has.
     verifying: tokio::sync::Mutex<Option<String>>,
+    spare: Mutex<Option<spare::Spare>>,
     graph: graph::Graph,
     /// What the controller itself is busy with, for the panel.
     activity: Mutex<Option<String>>,
@@ -60,6 +62,7 @@ impl Team {
             feature,
             clients: Mutex::default(),
             verifying: Default::default(),
+            spare: Mutex::default(),
             graph: Default::default(),
             activity: Mutex::default(),
             closing: AtomicBool::new(false),
@@ -119,15 +122,20 @@ impl Team {
     /// Starts every run that may. Each is saved before it is given its prompt.
     fn start_runs(self: &Arc<Self>) {
         while !self.is_closing() && self.ledger.read(|change| change.next_to_start().is_some()) {
-            let (mut started, warm) =
-                (None, self.feature.as_ref().map(Feature::warm_benches).unwrap_or_default());
+            let (mut started, mut warm) = (None, Vec::from_iter(self.spare_bench()));
+            warm.extend(self.feature.iter().flat_map(Feature::warm_benches));
             self.ledger.observe(|change| started = change.start_next(&warm));
             started.into_iter().for_each(|run| drop(tokio::spawn(self.clone().drive(run))));
         }
     }
 
-    /// Gets writers' benches ready in the background. A failure shows when one is needed.
+    /// Gets writers' benches and a spare ready in the background. A failure shows when one is needed.
     fn warm(self: &Arc<Self>) {
+        let _ = self.start_spare();
+        self.warm_benches();
+    }
+
+    fn warm_benches(self: &Arc<Self>) {
         let team = self.clone();
         tokio::task::spawn_blocking(move || -> Result<()> {
             let feature = team.feature()?;
@@ -170,6 +178,10 @@ impl Team {
         self.ledger.until(|change| change.run(id).ok().is_none_or(&holds)).await;
     }
 
+    async fn cancelled(&self, id: &str) {
+        self.until_run(id, |run| run.state == RunState::Cancelling).await;
+    }
+
     /// Shows `activity` in the panel for as long as the returned value lives.
     fn busy(&self, activity: String) -> impl Drop {
         struct Busy<'a>(&'a Mutex<Option<String>>);
@@ -187,7 +199,7 @@ impl Team {
         self.closing.store(true, Ordering::Relaxed);
         self.ledger.observe(|change| change.stop_all("piedpiper was closed"));
         self.ledger.until(|change| !change.runs.iter().any(Run::is_active)).await;
-        let _idle = tokio::join!(self.verifying.lock(), self.graph.idle());
+        let _idle = tokio::join!(self.verifying.lock(), self.graph.idle(), self.end_spares());
         let team = self.clone();
         blocking(move || {
             team.feature.iter().for_each(Feature::rest);

@@ -71,7 +71,8 @@ impl Team {
         };
         let assignment =
             Assignment { prompt: format!("Review this ReviewPacket.\n\n{packet}"), origin: None };
-        let answer = self.converse(run, &self.reading(&run.profile)?, agent, assignment, notes).await;
+        let pi = self.start_pi_of(run, &self.reading(&run.profile)?, agent).await?;
+        let answer = self.converse(run, pi, assignment, notes).await;
 
         let Some(findings) = locked(&ballot.0).take() else {
             answer?;

@@ -1,15 +1,16 @@
 //! A run from start to end. A writer takes a commit and a brief, and returns a tree and a summary.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use super::converse::Assignment;
+use super::converse::{Assignment, Started};
 use super::{Team, prompts};
 use crate::bail;
 use crate::base::{Error, Result, files};
 use crate::pi::Agent;
 use crate::pi::bridge::{Handler, Offer, Reply, ToolUse};
-use crate::piper::state::{Change, Role, Run, RunState, Scope};
+use crate::piper::bench::Bench;
+use crate::piper::state::{Change, Origin, Role, Run, RunState, Scope};
 use crate::piper::{blocking, clip};
 use crate::sandbox::{Share, guard};
 
@@ -87,40 +88,57 @@ impl Team {
         }
     }
 
-    fn task(&self, run: &Run) -> Result<String> {
-        let prompt = self.ledger.store.read_run_file(&run.id, "prompt")?;
-        Ok(self.ledger.read(|change| prompts::task(change, run, &prompt)))
+    fn task(&self, run: &Run, prompt: &str) -> String {
+        self.ledger.read(|change| prompts::task(change, run, prompt))
     }
 
     async fn read(self: &Arc<Self>, run: &Run, notes: &mut Vec<String>) -> Result<String> {
         let shares = vec![Share::read(self.ledger.store.evidence())];
         let agent = Agent { home: Some(self.home("reader")), shares, ..self.worker(prompts::READER) };
-        let assignment = Assignment { prompt: self.task(run)?, origin: None };
-        self.converse(run, &self.reading(&run.profile)?, agent, assignment, notes).await
+        let prompt = self.task(run, &self.ledger.store.read_run_file(&run.id, "prompt")?);
+        let assignment = Assignment { prompt, origin: None };
+        let pi = self.start_pi_of(run, &self.reading(&run.profile)?, agent).await?;
+        self.converse(run, pi, assignment, notes).await
+    }
+
+    pub(super) fn writer(&self, bench: &Bench, scope: &Arc<OnceLock<Scope>>) -> Agent {
+        Agent {
+            home: Some(bench.home.clone()),
+            handlers: vec![Arc::new(Fence { root: bench.tree().into(), scope: scope.clone() })],
+            ..self.worker(prompts::WRITER)
+        }
     }
 
     async fn write(self: &Arc<Self>, run: &Run, number: usize, notes: &mut Vec<String>) -> Result<String> {
-        let id = &run.id;
+        let (recipe, id) = (self.with_feature(|feature| feature.recipe()).await?, &run.id);
+        let prompt = self.ledger.store.read_run_file(id, "prompt")?;
         self.ledger.observe_run(id, |run| run.step = "preparing its worktree".into());
-        let handed = run.clone();
+        let (pi, origin, failed) = match self.take_spare(run, number).await? {
+            Some((pi, head)) => (pi, Origin { head, merging: None, conflicts: Vec::new() }, None),
+            None => self.start_writer(run, number).await?,
+        };
+        let run = self.ledger.run(id)?;
+        let prompt = self.task(&run, &prompt) + &prompts::bench(&recipe, &run, &origin, failed);
+        self.converse(&run, pi, Assignment { prompt, origin: Some(origin) }, notes).await
+    }
+
+    /// Also returns how the setup failed: that may be the very thing to mend, so the writer goes on.
+    async fn start_writer(
+        self: &Arc<Self>,
+        run: &Run,
+        number: usize,
+    ) -> Result<(Started, Origin, Option<Error>)> {
+        let (id, handed) = (&run.id, run.clone());
         let ((origin, scope), recipe) = self
             .with_feature(move |feature| Ok((feature.hand_out(&handed, number)?, feature.recipe()?)))
             .await?;
         self.ledger.observe_run(id, |run| (run.scope, run.step) = (scope.clone(), "setting up".into()));
 
-        let (run, bench) = (self.ledger.run(id)?, self.feature()?.bench(number));
-        let agent = Agent {
-            home: Some(bench.home.clone()),
-            handlers: vec![Arc::new(Fence { root: bench.tree().into(), scope })],
-            ..self.worker(prompts::WRITER)
-        };
-        // A broken setup may be the very thing to mend, so the writer is told of it and goes on.
-        let cancelled = self.until_run(id, |run| run.state == RunState::Cancelling);
-        let failed = self.set_up(&bench, &recipe, cancelled).await?.err();
+        let bench = self.feature()?.bench(number);
+        let failed = self.set_up(&bench, &recipe, self.cancelled(id)).await?.err();
         failed.iter().for_each(|error| self.log(id, &error.message));
-        let prompt = self.task(&run)? + &prompts::bench(&recipe, &run, &origin, failed);
-        let assignment = Assignment { prompt, origin: Some(origin) };
-        self.converse(&run, &self.writing(&run.profile, bench.tree())?, agent, assignment, notes).await
+        let agent = self.writer(&bench, &Arc::new(scope.into()));
+        Ok((self.start_pi_of(run, &self.writing(&run.profile, bench.tree())?, agent).await?, origin, failed))
     }
 }
 
@@ -131,7 +149,8 @@ fn reason(Error { message, hint }: &Error) -> String {
 /// Refuses an edit outside the scope at once. The shell can get around it; integration cannot be.
 struct Fence {
     root: PathBuf,
-    scope: Scope,
+    /// Set before the prompt is given.
+    scope: Arc<OnceLock<Scope>>,
 }
 
 impl Handler for Fence {
@@ -149,10 +168,11 @@ impl Handler for Fence {
             if !path.starts_with(&self.root) {
                 return Ok(());
             }
+            let Some(scope) = self.scope.get() else { bail!("you have no task yet") };
             let real = files::resolve(path);
-            if !real.strip_prefix(&self.root).is_ok_and(|relative| self.scope.contains(relative)) {
+            if !real.strip_prefix(&self.root).is_ok_and(|relative| scope.contains(relative)) {
                 bail!(
-                    "{} is outside your scope, which is: {}", path.strip_prefix(&self.root)?.display(), self.scope;
+                    "{} is outside your scope, which is: {}", path.strip_prefix(&self.root)?.display(), scope;
                     "leave it as it is, and say in your summary what has to change there"
                 );
             }

@@ -130,9 +130,7 @@ fn execute(spec: &Spec, job: &Job, ground: &Ground) -> i32 {
     let image = std::env::vars_os().filter(|_| *ground == Ground::Container);
     let mut env: BTreeMap<OsString, OsString> = image.chain(job.env.iter().cloned()).collect();
     let path = env.entry("PATH".into()).or_insert(DEFAULT_PATH.into());
-    for directory in &job.path {
-        path.extend([":".as_ref(), directory.as_os_str()]);
-    }
+    job.tools.iter().for_each(|tools| tools.add_to(path));
 
     let Some((program, arguments)) = job.command.split_first() else { return 127 };
     let _ = SigSet::all().thread_unblock();

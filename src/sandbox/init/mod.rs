@@ -85,7 +85,7 @@ fn serve(link: BorrowedFd, ground: &Ground) -> Result<()> {
         Ground::Bare { .. } => Caps::default(),
     };
     let fds: Vec<_> = listeners.iter().chain(&master).map(AsFd::as_fd).collect();
-    wire::send(link, &FromInit::Built { listening, namespaces: !ground.is_bare(), caps }, &fds)?;
+    wire::send(link, &FromInit::Built { listening, caps }, &fds)?;
     drop((listeners, master));
     let confinement = command::Confinement::prepare(&spec, ground)?;
 

@@ -11,5 +11,6 @@ mod migrate;
 mod operator;
 pub mod rig;
 mod runs;
+mod spare;
 mod start;
 mod story;

@@ -30,5 +30,5 @@ pub fn ordinary_user() -> User {
 pub fn runtime_bin() -> PathBuf {
     let mut settings = pis::base::Settings::for_home(&dir());
     settings.runtime_dir = runtime_dir();
-    pis::pi::Runtime::find(&settings).unwrap().expect(MISSING).bin_dirs().remove(0)
+    pis::pi::Runtime::find(&settings).unwrap().expect(MISSING).bin_dir()
 }
