@@ -36,7 +36,7 @@ pub const TARGETS: &[Target] = &[
 fn proxy(input: &[u8]) {
     let (allow, allow_file, providers, channel, log) = Default::default();
     let config = Config { mode: NetworkMode::None, allow, allow_file, providers, channel, log };
-    let (broker, mut answer) = (Broker::new(config).unwrap(), Vec::new());
+    let (broker, mut answer) = (Broker::new(config), Vec::new());
     block_on(async {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let mut client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();

@@ -63,7 +63,9 @@ impl Team {
         let is_stale = |spare: &mut Spare| {
             self.is_closing() || feature.branch().is_ok_and(|branch| branch.head != spare.head)
         };
-        spare.take_if(is_stale).map(Spare::dismiss);
+        if let Some(stale) = spare.take_if(is_stale) {
+            stale.dismiss();
+        }
         spare.as_ref().map(|spare| spare.bench)
     }
 
