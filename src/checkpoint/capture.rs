@@ -9,7 +9,7 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
 use super::import::{self, Commit};
-use super::scan::{LARGEST_IGNORED, Scan};
+use super::scan::Scan;
 use super::snapshot::{Node, Snapshot, Stamp};
 use super::store::{Id, REFS, Store, UNDO_MARK};
 use super::tracked::{Answers, Tracked};
@@ -82,10 +82,10 @@ fn capture_after(store: &Store, purpose: Purpose, cache: Cache) -> Result<Captur
     let scan = Scan { home: &store.home, project: &store.project, base, with_objects: !is_glance };
     let mut snapshot = scan.run(&mut tracked, &mut unlocked)?;
     let is_new = |path: &OsString| base.is_some_and(|base| !base.nodes.contains_key(path));
-    if base.is_some() && !is_glance {
-        shed(&mut snapshot, is_new, store.space / 2);
-    }
     let (mut unread, gone) = reuse(&mut snapshot, &cache.files);
+    if base.is_some() {
+        super::oversize::shed(&mut snapshot, &mut unread, store.space / 2);
+    }
     // A new file counts as a change whatever is in it.
     unread.retain(|path| !(is_glance && is_new(path)));
 
@@ -158,20 +158,6 @@ fn reuse(snapshot: &mut Snapshot, earlier: &[(&[u8], Node)]) -> (Vec<OsString>, 
         unread,
         gone.into_iter().chain(earlier).map(|(path, node)| node.tree_path(OsStr::from_bytes(path))).collect(),
     )
-}
-
-/// Leaves out the largest new files until the rest fits, so that writing one cannot block an undo.
-fn shed(snapshot: &mut Snapshot, is_new: impl Fn(&OsString) -> bool, most: u64) {
-    let large =
-        snapshot.nodes.iter().filter(|(path, node)| node.stamp.size > LARGEST_IGNORED && is_new(path));
-    let mut large: Vec<_> = large.map(|(path, node)| (node.stamp.size, path.clone())).collect();
-    large.sort();
-    let mut total = snapshot.size();
-    while let Some((size, path)) = large.pop().filter(|_| total > most.into()) {
-        total -= u128::from(size);
-        snapshot.nodes.remove(&path);
-        snapshot.left_out.insert(path, false);
-    }
 }
 
 fn check_size(store: &Store, snapshot: &Snapshot) -> Result<()> {

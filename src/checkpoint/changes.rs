@@ -1,6 +1,7 @@
 //! What has changed since a checkpoint.
 
 use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
 use std::process::Command;
 
 use super::capture::{self, Purpose};
@@ -12,6 +13,8 @@ use crate::base::Result;
 pub struct Change {
     /// Relative to the project, or absolute.
     pub path: OsString,
+    /// It is now a file too large to store, so what it holds is unknown.
+    pub is_oversize: bool,
     pub(super) then: Option<Node>,
     pub(super) now: Option<Node>,
 }
@@ -58,13 +61,14 @@ pub(super) fn between(then: &Snapshot, now: &Snapshot) -> Vec<Change> {
     let change = |path: &OsString| Change {
         path: path.clone(),
         then: then.nodes.get(path).copied(),
-        now: now.nodes.get(path).copied(),
+        now: now.nodes.get(path).or(now.oversize.get(path)).copied(),
+        is_oversize: now.oversize.contains_key(path),
     };
     let differs =
         |(path, node): &(&OsString, &Node)| now.nodes.get(*path).is_none_or(|other| !node.is_same(other));
     let changed =
         then.nodes.iter().filter(differs).map(|(path, _)| path).filter(|path| !now.leaves_out(path));
-    let added = now.nodes.keys().filter(|path| !then.nodes.contains_key(*path));
+    let added = now.nodes.keys().chain(now.oversize.keys()).filter(|path| !then.nodes.contains_key(*path));
     let mut changes: Vec<_> = changed.chain(added).map(change).collect();
     changes.sort_by(|one, other| one.path.cmp(&other.path));
     changes
@@ -100,6 +104,13 @@ impl Comparison {
     /// The command that prints the changes to the user's files, given an option of `git diff`.
     pub fn command(&self, format: &str) -> Command {
         let (then, only_files) = (format!("{REFS}/{}", self.checkpoint.id), format!("--relative={FILES}"));
-        self.git.command(["diff-tree", "-r", "--find-renames", format, &only_files, &then, &self.present])
+        let args = ["diff-tree", "-r", "--find-renames", format, &only_files, &then, &self.present, "--"];
+        let mut command = self.git.clone().env("GIT_LITERAL_PATHSPECS", "0").command(args);
+        // A file that is too large is missing from the present's tree, and would look deleted.
+        for change in self.changes.iter().filter(|change| change.is_oversize) {
+            let path = change.then.map(|then| then.tree_path(&change.path));
+            command.args(path.map(|path| OsString::from_vec([b":(exclude,literal)", &path[..]].concat())));
+        }
+        command
     }
 }

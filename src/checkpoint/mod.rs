@@ -8,9 +8,13 @@ mod changes;
 mod entries;
 mod ignore;
 mod import;
+mod oversize;
+mod reftable;
 mod restore;
 mod scan;
+mod shared_refs;
 mod snapshot;
+mod stash;
 mod store;
 #[cfg(test)]
 mod tests;

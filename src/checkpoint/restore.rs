@@ -2,11 +2,12 @@
 //! whole, so a restore that is killed leaves each file either as it was or restored.
 
 use std::collections::HashSet;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use nix::errno::Errno;
@@ -23,9 +24,15 @@ use crate::base::{Context, Error, Result, files, text};
 
 /// A restore that was killed leaves this behind, and the next one takes it for a new file.
 const DRAFT: &str = ".pis-undo-draft";
+const NEW_FILE: OFlag = OFlag::O_WRONLY.union(OFlag::O_CREAT).union(OFlag::O_EXCL).union(OFlag::O_CLOEXEC);
 
-/// Reverses `changes`. What cannot be restored does not stop the rest.
-pub fn restore(store: &Store, checkpoint: &Snapshot, changes: &[Change]) -> Result<()> {
+/// Renames the files in `renames`, and reverses `changes`. What cannot be restored does not stop the rest.
+pub fn restore(
+    store: &Store,
+    checkpoint: &Snapshot,
+    changes: &[Change],
+    renames: &[(OsString, OsString)],
+) -> Result<()> {
     let mut unlocked = Unlocked::default();
     let mut seen = HashSet::new();
     for change in changes {
@@ -39,6 +46,11 @@ pub fn restore(store: &Store, checkpoint: &Snapshot, changes: &[Change]) -> Resu
             .rev()
             .filter(is_ours)
             .for_each(|above| unlocked.unlock(&store.project.join(above), 0o700));
+    }
+    for (old, new) in renames {
+        rename(&store.project.join(old), &store.project.join(new))
+            .context(|| format!("{} is too large to checkpoint, and cannot be renamed", text::quoted(old)))
+            .hint(|| "move or delete it, then run `pis undo` again")?;
     }
     let mut failures = Vec::new();
     let mut attempt = |change: &Change, done: io::Result<()>| {
@@ -74,6 +86,46 @@ pub fn restore(store: &Store, checkpoint: &Snapshot, changes: &[Change]) -> Resu
             bail!("{} paths could not be restored, such as {first}", failures.len(); "mend that, then run `pis undo` again")
         }
     }
+}
+
+/// Replaces one of git's files, and gives it the mode of the file `like`.
+pub fn put(path: &Path, like: &Path, mut content: &[u8]) -> Result<()> {
+    let mut put = || {
+        let mode = files::open_unlinked(like, OFlag::O_PATH)?.metadata()?.mode() & 0o666;
+        write(path, Node { mode, ..Node::default() }, &mut content)?;
+        files::open_unlinked(path, OFlag::O_RDONLY | OFlag::O_NONBLOCK)?.sync_all()
+    };
+    put().context(|| format!("cannot write {}", path.display()))
+}
+
+pub fn remove_file(path: &Path) -> Result<()> {
+    remove(path, Node::default(), false).context(|| format!("cannot remove {}", path.display()))
+}
+
+/// Keeps git from writing a file, for as long as this lives.
+pub struct Lock(PathBuf);
+
+impl Lock {
+    pub fn take(file: &Path) -> Result<Self> {
+        let lock = file.with_added_extension("lock");
+        let create = || {
+            let (parent, name) = parent_of(&lock)?;
+            io::Result::Ok(openat(parent, name, NEW_FILE, Mode::S_IRUSR)?)
+        };
+        create().context(|| format!("cannot create {}", lock.display())).hint(|| "run `pis undo` again")?;
+        Ok(Self(lock))
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        let _ = remove_file(&self.0);
+    }
+}
+
+fn rename(old: &Path, new: &Path) -> io::Result<()> {
+    let (old, new) = (parent_of(old)?, parent_of(new)?);
+    Ok(renameat(old.0, old.1, new.0, new.1)?)
 }
 
 /// The directory that holds `path`, and its name there.
@@ -134,8 +186,7 @@ fn write(path: &Path, node: Node, content: &mut dyn Read) -> io::Result<()> {
             content.read_to_end(&mut target)?;
             symlinkat(OsStr::from_bytes(&target), &parent, DRAFT)?;
         } else {
-            let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-            let mut file = File::from(openat(&parent, DRAFT, flags, Mode::S_IRUSR)?);
+            let mut file = File::from(openat(&parent, DRAFT, NEW_FILE, Mode::S_IRUSR)?);
             io::copy(content, &mut file)?;
             fchmod(file, Mode::from_bits_truncate(node.mode & 0o7777))?;
         }

@@ -19,7 +19,7 @@ use crate::base::{Context, Result, files, parallel};
 use crate::git::Repository;
 
 /// The largest ignored file that is held.
-pub const LARGEST_IGNORED: u64 = 10 << 20;
+const LARGEST_IGNORED: u64 = 10 << 20;
 /// Of one directory's ignored files this many are held, in this many bytes: those with
 /// names such as `.env` first, then the smallest.
 const IGNORED_IN_A_DIRECTORY: (usize, u64) = (4096, 32 << 20);
@@ -111,6 +111,7 @@ impl Scan<'_> {
             nodes: all.held.into_iter().collect(),
             left_out: all.left_out.into_iter().collect(),
             outside,
+            ..Snapshot::default()
         };
         snapshot.left_out.keys().for_each(|path| _ = snapshot.nodes.remove(path));
         Ok(snapshot)

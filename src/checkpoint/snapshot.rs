@@ -25,6 +25,8 @@ pub struct Snapshot {
     pub nodes: BTreeMap<OsString, Node>,
     /// What exists but is not held, and whether it is a directory.
     pub left_out: BTreeMap<OsString, bool>,
+    /// The files that did not fit. A checkpoint records them as left out.
+    pub oversize: BTreeMap<OsString, Node>,
     /// The directories outside the project that are held.
     pub outside: BTreeSet<OsString>,
 }
@@ -132,6 +134,7 @@ impl Snapshot {
             add(&format!("{:o}", node.mode), path);
         }
         self.left_out.iter().for_each(|(path, is_dir)| add(if *is_dir { "skip-dir" } else { "skip" }, path));
+        self.oversize.keys().for_each(|path| add("skip", path));
         self.outside.iter().for_each(|path| add("outside", path));
         notes
     }

@@ -9,8 +9,8 @@ use serde::Serialize;
 
 use super::snapshot::{NOTES, Snapshot};
 use crate::bail;
-use crate::base::{Context, Project, Result, Settings, files};
-use crate::git::Git;
+use crate::base::{Context, Project, Result, Settings, files, text};
+use crate::git::{Git, config};
 
 const DEFAULT_SPACE: ByteSize = ByteSize::gib(10);
 pub const REFS: &str = "refs/checkpoints";
@@ -89,7 +89,7 @@ impl Store {
                 break lock;
             }
         };
-        create_repository(&path, "sha1")?;
+        create_repository(&path, "")?;
         // These guard a checkout, and git makes none from here.
         let git = Git::at(&path)
             .isolated()
@@ -144,6 +144,13 @@ impl Store {
         read().context(|| format!("cannot read checkpoint {id}"))
     }
 
+    /// What `checkpoint` holds of the file at the absolute `path`, or nothing.
+    pub(super) fn file(&self, checkpoint: &Snapshot, path: &Path) -> Vec<u8> {
+        let node = checkpoint.nodes.get(path.strip_prefix(&self.project).unwrap_or(path).as_os_str());
+        let content = node.and_then(|node| self.git.run(["cat-file", "blob", &text::hex(&node.blob.0)]).ok());
+        content.unwrap_or_default()
+    }
+
     /// Removes what a git that was killed or ran out of space left half done.
     pub(super) fn clear_debris(&self) -> Result<()> {
         for directory in ["", "objects/pack", "refs", REFS] {
@@ -173,18 +180,23 @@ fn ids(store: &Path) -> Result<Vec<Id>> {
     Ok(ids)
 }
 
+/// What [`create_repository`] needs in order to read the objects of the repository in `common_dir`.
+pub fn extension_for_hash(common_dir: &Path) -> &'static str {
+    let settings = config::read(&common_dir.join("config"));
+    let hash = config::last(&settings, "extensions", "objectformat");
+    if hash.is_some_and(|hash| hash.bytes() == b"sha256") { "objectformat = sha256" } else { "" }
+}
+
 /// Makes a bare repository at `path` unless there is one. Unlike `git init`, this gives the same
 /// formats with every version of git.
-pub fn create_repository(path: &Path, hash: &str) -> Result<()> {
+pub fn create_repository(path: &Path, extensions: &str) -> Result<()> {
     if path.join("HEAD").exists() {
         return Ok(());
     }
     ["objects/pack", REFS]
         .iter()
         .try_for_each(|directory| files::create_private_dir(&path.join(directory)))?;
-    let config = format!(
-        "[core]\n\trepositoryformatversion = 1\n\tbare = true\n[extensions]\n\tobjectformat = {hash}\n"
-    );
+    let config = format!("[core]\nrepositoryformatversion = 1\nbare = true\n[extensions]\n{extensions}\n");
     files::write_atomic(&path.join("config"), config)?;
     files::write_atomic(&path.join("HEAD"), "ref: refs/heads/none\n")
 }

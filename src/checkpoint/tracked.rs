@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use super::store::{self, Store};
 use crate::base::clock::Moment;
 use crate::base::{Result, text};
-use crate::git::{Git, Repository, config, records};
+use crate::git::{Git, Repository, records};
 
 /// Earlier answers, by a digest of the question and of the index's state.
 pub type Answers = BTreeMap<String, Vec<OsString>>;
@@ -46,12 +46,9 @@ impl Tracked<'_> {
     /// Git reads the index through an empty repository of ours, and so under no configuration of
     /// the project's. A damaged index lists nothing.
     fn list(&self, repository: &Repository, index: &Path) -> Result<Vec<u8>> {
-        let settings = config::read(&repository.common_dir.join("config"));
-        let is_sha256 = config::last(&settings, "extensions", "objectformat")
-            .is_some_and(|format| format.bytes() == b"sha256");
-        let format = if is_sha256 { "sha256" } else { "sha1" };
-        let reader = self.store.path.join(format!("reader-{format}"));
-        store::create_repository(&reader, format)?;
+        let extension = store::extension_for_hash(&repository.common_dir);
+        let reader = self.store.path.join(if extension.is_empty() { "reader-sha1" } else { "reader-sha256" });
+        store::create_repository(&reader, extension)?;
         let git = Git::at(&reader).isolated().git_dir(&reader).index(index);
         // A sparse index is expanded from the repository's trees.
         let git = git.env("GIT_OBJECT_DIRECTORY", repository.common_dir.join("objects"));

@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::capture::{self, Purpose};
 use super::changes::{self, Change};
-use super::restore;
+use super::shared_refs::SharedRefs;
 use super::snapshot::Snapshot;
 use super::store::{Checkpoint, Id, Store};
 use super::worktrees::Others;
+use super::{oversize, restore};
 use crate::base::files::{self, within};
 use crate::base::{Context, Result, Settings, text};
 use crate::{bail, sandbox};
@@ -36,8 +37,10 @@ pub struct Undo {
     pub gone: Vec<OsString>,
     /// The branches that stay where they are, because other worktrees have them checked out.
     pub kept_branches: Vec<PathBuf>,
-    /// Whether those branches cannot be kept, and go back too.
-    pub moves_others: bool,
+    /// The refs that would go back although their files are shared, and so are not among the changes.
+    pub refs: Vec<OsString>,
+    /// The files that are too large to checkpoint and would be overwritten, with the names that they get.
+    pub renames: Vec<(OsString, OsString)>,
     /// If this finishes an undo that was interrupted, the checkpoint that that one took.
     pub resumes: Option<Id>,
     pub project: PathBuf,
@@ -68,40 +71,65 @@ impl Undo {
         let checkpoint = store.choose(id)?;
         let then = store.read(checkpoint.id)?;
         let now = capture::capture(store, Purpose::Compare(&then))?.snapshot;
+        let stays =
+            |path: &OsString| now.oversize.contains_key(path) && !oversize::is_in_the_way(path, &then);
         for path in &paths {
             let (shown, id) = (text::quoted(path), checkpoint.id);
-            if then.leaves_out(path) || now.leaves_out(path) {
+            if then.leaves_out(path) || now.leaves_out(path) || stays(path) {
                 bail!(
                     "checkpoint {id} does not hold {shown}: it is in an ignored directory, is too large, or cannot be read"
                 );
-            } else if resumes.is_none() && !then.nodes.contains_key(path) && !now.nodes.contains_key(path) {
+            } else if resumes.is_none()
+                && !then.nodes.contains_key(path)
+                && !now.nodes.contains_key(path)
+                && !now.oversize.contains_key(path)
+            {
                 bail!("{shown} is neither in checkpoint {id} nor in the project");
             }
         }
-        let others = Others::of(settings, &store.project, &then);
+        let others = Others::of(settings, store, &then);
         let unheld = then.left_out.keys().chain(now.left_out.keys().filter(|path| !then.leaves_out(path)));
         let (left_out, gone) = unheld
+            .chain(now.oversize.keys().filter(|path| stays(path)))
             .filter(|path| Path::new(path).is_relative())
             .cloned()
-            .partition(|path| now.leaves_out(path));
+            .partition(|path| now.leaves_out(path) || stays(path));
         let mut undo = Self {
             left_out,
             gone,
             kept_branches: others.branches().to_vec(),
             project: store.project.clone(),
             changes: Vec::new(),
-            moves_others: false,
+            refs: Vec::new(),
+            renames: Vec::new(),
             checkpoint,
             resumes,
             paths,
             then,
         };
-        undo.changes = undo.changes_in(&now, &others);
-        undo.moves_others = undo.changes.iter().any(|change| others.are_moved_by(change));
+        let (shared, refs) = undo.shared_refs(store, &others).unzip();
+        undo.refs = refs.unwrap_or_default();
+        undo.changes = undo.changes_in(&now, &others, shared.as_ref());
+        undo.renames = oversize::new_names(&undo.project, &undo.then, &undo.changes);
         Ok(undo)
     }
 
-    fn changes_in(&self, now: &Snapshot, others: &Others) -> Vec<Change> {
+    fn shared_refs(&self, store: &Store, others: &Others) -> Option<(SharedRefs, Vec<OsString>)> {
+        let common_dir = others.common_dir()?;
+        SharedRefs::find(store, &self.then, others).filter(|(shared, _)| {
+            let file = common_dir.join(shared.main_file());
+            let is_chosen =
+                |chosen| file.strip_prefix(&self.project).is_ok_and(|file| file.starts_with(chosen));
+            self.paths.is_empty() || self.paths.iter().any(is_chosen)
+        })
+    }
+
+    fn changes_in(&self, now: &Snapshot, others: &Others, shared: Option<&SharedRefs>) -> Vec<Change> {
+        let is_merged = |change: &Change| {
+            shared.zip(others.common_dir()).is_some_and(|(shared, common_dir)| {
+                self.project.join(&change.path).strip_prefix(common_dir).is_ok_and(|path| shared.cover(path))
+            })
+        };
         let is_chosen = |change: &Change| {
             let (path, needs_directory) =
                 (Path::new(&change.path), change.then.is_some_and(|then| then.is_dir()));
@@ -114,7 +142,8 @@ impl Undo {
         };
         changes::between(&self.then, now)
             .into_iter()
-            .filter(|change| is_chosen(change) && !others.keep(change))
+            .filter(|change| is_chosen(change) && !others.keep(change) && !is_merged(change))
+            .filter(|change| !change.is_oversize || oversize::is_in_the_way(&change.path, &self.then))
             .collect()
     }
 
@@ -124,7 +153,7 @@ impl Undo {
         refuse_while_written(settings, &self.project)?;
         // It may have been tidied away since the preview.
         store.choose(Some(self.checkpoint.id))?;
-        let others = Others::of(settings, &self.project, &self.then);
+        let others = Others::of(settings, &store, &self.then);
         others.unpack_branches()?;
         // The user may have gone on editing while they read the preview.
         let now = capture::capture(&store, Purpose::Undo(self.checkpoint.id, &self.then))
@@ -135,7 +164,15 @@ impl Undo {
             replaced: self.resumes.unwrap_or(now.id),
         };
         files::write_atomic(&store.path.join(JOURNAL), postcard::to_stdvec(&journal)?)?;
-        restore::restore(&store, &self.then, &self.changes_in(&now.snapshot, &others))?;
+        let shared = self.shared_refs(&store, &others).map(|(shared, _)| shared);
+        let changes = self.changes_in(&now.snapshot, &others, shared.as_ref());
+        restore::restore(
+            &store,
+            &self.then,
+            &changes,
+            &oversize::new_names(&self.project, &self.then, &changes),
+        )?;
+        shared.iter().try_for_each(|shared| shared.merge(&store, &others))?;
         forget_unfinished(&store)?;
         Ok(journal.replaced)
     }

@@ -1,16 +1,20 @@
 //! A repository is shared with its other worktrees, and an undo here must not rewind their work.
 
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::OsStr;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use super::changes::{Change, Step};
+use super::reftable::{self, Reftable};
 use super::snapshot::Snapshot;
+use super::stash;
+use super::store::Store;
 use crate::base::files::{self, within};
 use crate::base::{Result, Settings};
 use crate::git::{self, Repository};
 
 /// `packed-refs` has a line for each ref.
-const LARGEST_READ: u64 = 256 << 20;
+pub const LARGEST_READ: u64 = 256 << 20;
 
 /// The parts of the repository that checkouts outside the project depend on.
 #[derive(Default)]
@@ -21,10 +25,13 @@ pub struct Others {
     git_dirs: Vec<PathBuf>,
     /// The branches that they have checked out, such as `refs/heads/main`.
     branches: Vec<PathBuf>,
+    /// The project's branch at the checkpoint, and now.
+    own_branches: Vec<PathBuf>,
 }
 
 impl Others {
-    pub fn of(settings: &Settings, project: &Path, checkpoint: &Snapshot) -> Self {
+    pub fn of(settings: &Settings, store: &Store, checkpoint: &Snapshot) -> Self {
+        let project = store.project.as_path();
         // A checkout that a sandbox made must not shield a branch from the undo.
         let in_reach = [project, &settings.homes_dir, &settings.sessions_dir].map(files::resolve);
         let is_beyond = |checkout: &&Path| !in_reach.iter().any(|root| within(checkout, root));
@@ -41,17 +48,46 @@ impl Others {
             && checkpoint.nodes.contains_key(common_dir.join("worktrees").as_os_str())
             && Repository::at(project).is_none_or(|own| own.git_dir != own.common_dir);
         git_dirs.extend(is_linked.then(|| common_dir.clone()));
-        let branch = |git_dir: &PathBuf| {
-            let head = read(&git_dir.join("HEAD"));
-            let branch = Path::new(std::ffi::OsStr::from_bytes(head.trim_ascii().strip_prefix(b"ref: ")?));
+        let mut others = Self { project: project.to_owned(), git_dirs, common_dir, ..Self::default() };
+        for git_dir in &others.git_dirs {
+            others.branches.extend(others.branch_of(store, git_dir, read));
+        }
+        if let Some(own) = Repository::at(project).filter(|_| !others.git_dirs.is_empty()) {
+            let then = others.branch_of(store, &own.git_dir, |path| store.file(checkpoint, path));
+            others.own_branches.extend(others.branch_of(store, &own.git_dir, read).into_iter().chain(then));
+            others.own_branches.retain(|branch| !others.branches.contains(branch));
+        }
+        others
+    }
+
+    /// The branch that a checkout is on, or is rebasing.
+    fn branch_of(&self, store: &Store, git_dir: &Path, read: impl Fn(&Path) -> Vec<u8>) -> Option<PathBuf> {
+        let head = match Reftable::copy(store, &self.common_dir, git_dir, &read) {
+            Ok(refs) => refs.head().unwrap_or_default().into_vec(),
+            Err(_) => read(&git_dir.join("HEAD")).strip_prefix(b"ref: ").unwrap_or_default().to_vec(),
+        };
+        let rebased =
+            ["rebase-merge", "rebase-apply"].map(|state| read(&git_dir.join(state).join("head-name")));
+        [head].iter().chain(&rebased).find_map(|name| {
+            let branch = Path::new(OsStr::from_bytes(name.trim_ascii()));
             let is_legal = branch.iter().all(|name| !name.as_bytes().starts_with(b"."));
             (branch.starts_with("refs/heads") && is_legal).then(|| branch.to_owned())
-        };
-        Self {
-            project: project.to_owned(),
-            branches: git_dirs.iter().filter_map(branch).collect(),
-            git_dirs,
-            common_dir,
+        })
+    }
+
+    /// The repository, if any other checkout shares it.
+    pub fn common_dir(&self) -> Option<&Path> {
+        (!self.git_dirs.is_empty()).then_some(&self.common_dir)
+    }
+
+    /// Whether a ref in the repository's reftable is to be left as it is. That holds the main
+    /// checkout's own refs too.
+    pub fn keep_ref(&self, name: &Path, exists: bool) -> bool {
+        let is_one_checkouts = !name.starts_with("refs")
+            || ["refs/bisect", "refs/rewritten", "refs/worktree"].iter().any(|start| name.starts_with(start));
+        match is_one_checkouts {
+            true => self.git_dirs.contains(&self.common_dir) && (exists || name != "HEAD"),
+            false => exists && self.branches.iter().any(|branch| branch == name),
         }
     }
 
@@ -59,10 +95,20 @@ impl Others {
     /// reopen another checkout's merge or rebase.
     pub fn keep(&self, change: &Change) -> bool {
         let path = self.project.join(&change.path);
+        // Git deletes a table once it has merged it into a newer one.
+        let is_their_table = |git_dir: &PathBuf| {
+            *git_dir != self.common_dir
+                && path.starts_with(git_dir.join("reftable"))
+                && git_dir.join(reftable::LIST).exists()
+        };
         if !change.is_gits() {
             // The project itself may lie inside a bare repository.
             return false;
-        } else if self.git_dirs.iter().any(|git_dir| path.strip_prefix(git_dir).is_ok_and(is_in_progress)) {
+        } else if self
+            .git_dirs
+            .iter()
+            .any(|git_dir| path.strip_prefix(git_dir).is_ok_and(is_in_progress) || is_their_table(git_dir))
+        {
             return true;
         }
         let Some(below) = path.strip_prefix(&self.common_dir).ok().filter(|_| !self.git_dirs.is_empty())
@@ -112,13 +158,11 @@ impl Others {
         let tip =
             Some(read(&self.common_dir.join(branch))).filter(|loose| !loose.is_empty()).or_else(packed)?;
         let tip = String::from_utf8(tip.trim_ascii().to_vec()).ok()?;
-        (tip.len() >= 40 && tip.bytes().all(|digit| digit.is_ascii_hexdigit())).then_some(tip)
+        stash::is_object_name(&tip).then_some(tip)
     }
 
-    /// Whether restoring `change` can move the others' branches: a reftable holds every ref at once.
-    pub fn are_moved_by(&self, change: &Change) -> bool {
-        !self.git_dirs.is_empty()
-            && self.project.join(&change.path) == self.common_dir.join("reftable/tables.list")
+    pub fn own_branches(&self) -> &[PathBuf] {
+        &self.own_branches
     }
 
     pub fn branches(&self) -> &[PathBuf] {
@@ -133,6 +177,6 @@ fn is_in_progress(path: &Path) -> bool {
     top.ends_with("_HEAD") || starts.iter().any(|start| top.starts_with(start))
 }
 
-fn read(file: &Path) -> Vec<u8> {
+pub fn read(file: &Path) -> Vec<u8> {
     files::read_or_empty(file, LARGEST_READ)
 }

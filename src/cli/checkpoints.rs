@@ -1,5 +1,7 @@
 //! `pis checkpoints`, and what the commands that use checkpoints share.
 
+use std::ffi::OsString;
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -69,14 +71,17 @@ pub fn some_of(paths: impl IntoIterator<Item: AsRef<std::ffi::OsStr>>) -> String
     text::some_of(paths.into_iter().map(text::quoted), 6)
 }
 
-/// The changes to git's own files in a few words, if there are any. Refs come first.
-pub fn gits_changes(changes: &[Change]) -> Option<String> {
-    let mut paths: Vec<_> = changes
-        .iter()
-        .filter(|change| change.is_gits() && !change.is_directory())
-        .map(|change| &change.path)
-        .collect();
-    let has = |path: &std::ffi::OsStr, part: &str| std::path::Path::new(path).iter().any(|name| name == part);
-    paths.sort_by_key(|path| (has(path, "objects"), has(path, "logs"), !has(path, "refs")));
+/// `refs` and the changes to git's own files in a few words, if there are any. Refs come first,
+/// and objects and logs, which change with every commit, are named only when nothing else is.
+pub fn gits_changes(refs: &[OsString], changes: &[Change]) -> Option<String> {
+    let files = changes.iter().filter(|change| change.is_gits() && !change.is_directory());
+    let mut paths: Vec<_> = refs.iter().chain(files.map(|change| &change.path)).collect();
+    let has = |path: &OsString, part: &str| Path::new(path).iter().any(|name| name == part);
+    let is_routine =
+        |path: &OsString| ["objects", "logs", "COMMIT_EDITMSG"].iter().any(|part| has(path, part));
+    if !paths.iter().all(|path| is_routine(path)) {
+        paths.retain(|path| !is_routine(path));
+    }
+    paths.sort_by_key(|path| !has(path, "refs"));
     (!paths.is_empty()).then(|| some_of(paths))
 }

@@ -85,11 +85,13 @@ fn show(comparison: &Comparison, stat: bool, colours: bool, mut out: impl Write)
         write!(out, "{}{ending}", if colours { paint(&line, stat, in_hunk) } else { line })?;
     }
     for change in comparison.changes.iter().filter(|change| !change.is_gits()) {
-        if let Some((then, now)) = change.hidden_modes() {
+        if change.is_oversize {
+            writeln!(out, "# too large to show: {}", checkpoints::some_of([&change.path]))?;
+        } else if let Some((then, now)) = change.hidden_modes() {
             writeln!(out, "# mode {then:o} became {now:o}: {}", checkpoints::some_of([&change.path]))?;
         }
     }
-    if let Some(paths) = checkpoints::gits_changes(&comparison.changes) {
+    if let Some(paths) = checkpoints::gits_changes(&[], &comparison.changes) {
         writeln!(out, "# git's own files changed: {paths}")?;
     }
     out.flush()?;

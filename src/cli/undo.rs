@@ -33,7 +33,7 @@ pub fn run(args: Args, settings: &Settings) -> Result<ExitCode> {
     if undo.project != here {
         name += &format!(" of {}", checkpoints::some_of([&undo.project]));
     }
-    if undo.changes.is_empty() && undo.resumes.is_none() {
+    if undo.changes.is_empty() && undo.refs.is_empty() && undo.resumes.is_none() {
         report::line(format!("Nothing differs from {name}. `pis checkpoints` lists the others."));
         left_out(&undo);
         return Ok(ExitCode::SUCCESS);
@@ -72,18 +72,18 @@ fn preview(undo: &Undo) {
             undo.checkpoint.id
         ));
     }
-    if let Some(paths) = checkpoints::gits_changes(&undo.changes) {
+    if let Some(paths) = checkpoints::gits_changes(&undo.refs, &undo.changes) {
         report::line(format!("  revert  git's state: {paths}"));
-        if undo.moves_others {
-            report::line(
-                "This repository keeps its refs in a reftable, so other worktrees' branches go back too.",
-            );
-        } else if !undo.kept_branches.is_empty() {
+        if !undo.kept_branches.is_empty() {
             report::line(format!(
                 "Checked out in other worktrees, so not moved: {}",
                 checkpoints::some_of(&undo.kept_branches)
             ));
         }
+    }
+    for (old, new) in &undo.renames {
+        let [old, new] = [old, new].map(|path| checkpoints::some_of([path]));
+        report::line(format!("{old} is now too large to checkpoint, so that version is kept as {new}"));
     }
     left_out(undo);
 }

@@ -157,9 +157,29 @@ fn a_huge_new_file_blocks_no_undo_and_what_cannot_come_back_is_named() {
     world.pis(["diff"]).ok().stdout_has("-one");
     undo(&world, &[]).stdout_has("stay as they are: huge\n").stdout_has("not come back: node_modules\n");
     assert_eq!(world.sh("ls; cat a").ok().text(), "a\nhuge\none");
+}
 
-    world.sh("mv huge a").ok();
-    world.pis(["undo", "--yes"]).run().code(125).stderr_has("a has 100").stderr_has("delete or move");
+#[test]
+fn a_file_that_has_grown_too_large_is_restored_and_its_new_version_kept() {
+    let world = World::new();
+    ["logs/a", "file", "directory/inside", "small"].iter().for_each(|path| drop(world.write(path, "old\n")));
+    world.write("logs/a.too-large", "taken");
+    world.git_init();
+    let before = state(&world);
+    let damage = "rm -r file directory; mkdir file; echo new >small
+        truncate -s 100G logs/a file/below directory .git/refs/heads/main; chmod 555 logs";
+    world.sandboxed(&[], damage).ok();
+    world.pis(["diff"]).ok().stdout_has("+new").stdout_has("too large to show: logs/a").lacks("a/logs/a");
+
+    undo(&world, &[]).stdout_has("logs/a is now too large to checkpoint, so that version is kept as");
+    undo(&world, &[]).stdout_has("Nothing differs");
+    for kept in ["logs/a.too-large-2", "below.too-large", "directory.too-large", "main.too-large"] {
+        assert_eq!(world.path(kept).metadata().unwrap().len(), 100 << 30);
+        std::fs::remove_file(world.path(kept)).unwrap();
+    }
+    assert_eq!(state(&world), before);
+    undo(&world, &["2", "small"]);
+    assert_eq!(world.read("small"), "new\n");
 }
 
 #[test]
@@ -227,46 +247,100 @@ fn diff_shows_the_changes_and_cannot_steer_the_terminal() {
     tmux.wait_for("paged:-one");
 }
 
-#[test]
-fn an_undo_leaves_other_worktrees_work_alone() {
-    for (here, there) in [("project", "linked"), ("linked", "project")] {
-        let mut world = World::new();
-        world.git_init();
-        world.sh("git branch spare && git worktree add -q ../linked").ok();
-        world.project = world.home.join(here);
-        let start = world.git(["rev-parse", "HEAD"]);
-        world.sandboxed(&[], "git commit -q --allow-empty -m agent; git branch -D spare; rm README.md").ok();
-        let other = |script: &str| world.sh(script).current_dir(world.home.join(there)).ok().text();
-        let theirs =
-            other("echo x >x; git add x; git commit -qm mine; git pack-refs --all; git rev-parse HEAD");
-
-        undo(&world, &[]).stdout_has("not moved");
-        assert_eq!(
-            [world.git(["rev-parse", "HEAD"]), world.git(["rev-parse", "spare"])],
-            [start.clone(), start]
-        );
-        assert_eq!(world.git(["status", "--porcelain"]), "");
-        assert_eq!(other("git fsck --no-dangling && git status --porcelain && git rev-parse HEAD"), theirs);
+/// Calls `test` in a repository's main worktree and in a linked one, with each way of storing refs.
+/// Its second argument runs a script in the other worktree.
+fn beside_another_worktree(test: impl Fn(&World, &dyn Fn(&str) -> String)) {
+    for format in ["files", "reftable"] {
+        for (here, there) in [("project", "linked"), ("linked", "project")] {
+            eprintln!("in {here}, with {format}");
+            let mut world = World::new();
+            world.git(["init", "--quiet", "--initial-branch=main", "--ref-format", format]);
+            world.write("README.md", "# Project\n");
+            world.commit("Start");
+            let side = "git switch -qc side; git commit -q --allow-empty -m side; git switch -q -";
+            world.sh(&format!("{side}; git worktree add -q ../linked")).ok();
+            world.project = world.home.join(here);
+            test(&world, &|script| world.sh(script).current_dir(world.home.join(there)).ok().text());
+        }
     }
 }
 
 #[test]
+fn an_undo_leaves_other_worktrees_work_alone() {
+    beside_another_worktree(|world, other| {
+        let ours =
+            || world.sh("git status --porcelain --branch; git rev-parse HEAD side; git tag").ok().text();
+        let theirs = || other("git fsck --no-dangling && git status --porcelain --branch && git reflog");
+        let before = ours();
+        let damage = "git commit -q --allow-empty -m agent && git branch -D side && git tag new &&
+            git switch -qc side/way && rm README.md";
+        world.sandboxed(&[], damage).ok();
+        other("git switch -qc mine; echo x >x; git add x; git commit -qm mine; git pack-refs --all");
+        let (damaged, expected) = (world.git(["for-each-ref"]), theirs());
+
+        undo(world, &[]).stdout_has("refs/heads/side").stdout_has("not moved: refs/heads/mine");
+        undo(world, &[]).stdout_has("Nothing differs");
+        assert_eq!([ours(), theirs()], [before, expected.clone()]);
+        undo(world, &["2"]);
+        assert_eq!([world.git(["for-each-ref"]), theirs()], [damaged, expected]);
+    });
+}
+
+#[test]
+fn an_undo_keeps_what_another_worktree_has_stashed() {
+    beside_another_worktree(|world, other| {
+        let stash = |name: &str| format!("echo {name} >README.md; git stash -qm {name}");
+        world.sh(&format!("{}; {}", stash("first"), stash("second"))).ok();
+        world.sandboxed(&[], &format!("git stash drop -q stash@{{1}}; {}", stash("agent"))).ok();
+        other(&format!("{}; git switch -q side; {}; git pack-refs --all", stash("mine"), stash("later")));
+        let contents = || {
+            let shown = world
+                .sh("for name in $(git stash list --format=%gd); do git show $name:README.md; done")
+                .ok();
+            assert_eq!(shown.stderr, "");
+            shown.text()
+        };
+
+        undo(world, &[]).stdout_has("refs/stash");
+        assert_eq!(contents(), "later\nmine\nsecond\nfirst");
+        assert!(other("git stash list").starts_with("stash@{0}: On side: later"));
+        undo(world, &[]).stdout_has("Nothing differs");
+        undo(world, &["2"]);
+        assert_eq!(contents(), "later\nmine\nagent\nsecond");
+    });
+}
+
+#[test]
+fn damaged_refs_and_objects_come_back_beside_another_worktree() {
+    beside_another_worktree(|world, _| {
+        world.sh("echo x >README.md; git stash -q").ok();
+        let before = state(world);
+        for damage in [
+            "git stash clear; git branch -D side; git reflog expire --expire=now --all; git gc -q --prune=now",
+            "git tag new; touch packed-refs.lock reftable/tables.list.lock",
+            "echo ../../x.ref >reftable/tables.list; rm -r refs",
+        ] {
+            let script = format!("cd $(git rev-parse --git-common-dir); {damage}; true");
+            world.sandboxed(&[], "true").ok();
+            world.sh(&script).ok();
+            undo(world, &[]);
+            let from_git = |state: String| state.split_once("\n## ").unwrap().1.to_owned();
+            assert_eq!(from_git(state(world)), from_git(before.clone()), "{damage}");
+        }
+    });
+}
+
+#[test]
 fn an_undo_does_not_reopen_a_merge_that_another_worktree_has_finished() {
-    for (here, there) in [("project", "linked"), ("linked", "project")] {
-        let mut world = World::new();
-        world.git_init();
-        let side = "git switch -qc side; git commit -q --allow-empty -m side; git switch -q -";
-        world.sh(&format!("{side}; git worktree add -q ../linked")).ok();
-        world.project = world.home.join(here);
-        let other = |script: &str| world.sh(script).current_dir(world.home.join(there)).ok().text();
+    beside_another_worktree(|world, other| {
         other("git merge --no-ff --no-commit side");
         world.sandboxed(&[], "rm README.md").ok();
         let merged = other("git commit -qm merged; git status");
 
-        undo(&world, &[]);
+        undo(world, &[]);
         assert!(world.exists("README.md"));
         assert_eq!(other("git status"), merged);
-    }
+    });
 }
 
 fn a_worktree_inside_a_bare_repository_is_undone_alone(mut world: World) {
