@@ -1,12 +1,14 @@
 //! Finding the Docker daemon as the docker CLI does.
 
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bollard::Docker;
+use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 
+use super::plan::Node;
 use crate::bail;
-use crate::base::{Context, Error, Result};
+use crate::base::{Context, Error, Result, files};
 use crate::profile::Host;
 
 const SYSTEM_SOCKET: &str = "/var/run/docker.sock";
@@ -17,6 +19,8 @@ pub struct Daemon {
     pub endpoint: String,
     /// Whether it runs as this user, who is then root inside its containers.
     pub rootless: bool,
+    /// The directories that it has under another name, each with that name.
+    moved: Vec<(&'static Path, PathBuf)>,
 }
 
 /// The local daemon, once it has answered.
@@ -52,20 +56,50 @@ pub fn endpoint() -> Result<String> {
 
 impl Daemon {
     pub fn at(endpoint: String) -> Result<Self> {
-        let rootless = match endpoint.strip_prefix("unix://") {
-            Some(socket) => runs_as_us(socket.as_ref()).map_err(|error| unreachable(&endpoint, error))?,
-            None => false,
+        let process = match endpoint.strip_prefix("unix://") {
+            Some(socket) => {
+                process_if_ours(socket.as_ref()).map_err(|error| unreachable(&endpoint, error))?
+            }
+            None => None,
         };
         let client =
             Docker::connect_with_host(&endpoint).map_err(|error| unreachable(&endpoint, error.into()))?;
-        Ok(Self { client, endpoint, rootless })
+        Ok(Self {
+            client,
+            endpoint,
+            rootless: process.is_some(),
+            moved: process.map(moved).unwrap_or_default(),
+        })
+    }
+
+    /// The name by which the daemon finds what is at `path` on the host.
+    pub fn path_of(&self, path: &Path) -> PathBuf {
+        let rename =
+            |(old, new): &(&Path, PathBuf)| Some(new.iter().chain(path.strip_prefix(old).ok()?).collect());
+        self.moved.iter().find_map(rename).unwrap_or_else(|| path.to_owned())
     }
 }
 
 /// Asking the daemon itself would cost tens of milliseconds.
-fn runs_as_us(socket: &Path) -> Result<bool> {
-    let peer = rustix::net::sockopt::socket_peercred(UnixStream::connect(socket)?)?;
-    Ok(peer.uid == rustix::process::getuid() && !peer.uid.is_root())
+fn process_if_ours(socket: &Path) -> Result<Option<i32>> {
+    let peer = getsockopt(&UnixStream::connect(socket)?, PeerCredentials)?;
+    Ok((peer.uid() == nix::unistd::getuid().as_raw() && peer.uid() != 0).then_some(peer.pid()))
+}
+
+/// RootlessKit gives the daemon an `/etc` and a `/run` of its own, with the host's inside as `.ro…`.
+fn moved(process: i32) -> Vec<(&'static Path, PathBuf)> {
+    let find = |directory: &'static str| {
+        let entries = files::list(format!("/proc/{process}/root{directory}").as_ref()).ok()?;
+        let is_original = |entry: &&PathBuf| {
+            entry.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".ro"))
+                && Node::at(entry) == Node::at(directory.as_ref())
+        };
+        Some((
+            Path::new(directory),
+            Path::new(directory).join(entries.iter().find(is_original)?.file_name()?),
+        ))
+    };
+    ["/etc", "/run"].into_iter().filter_map(find).collect()
 }
 
 fn unreachable(endpoint: &str, cause: Error) -> Error {

@@ -18,6 +18,7 @@ mod piper;
 mod planted_code;
 mod probes;
 mod reference;
+mod rootless;
 mod run;
 mod runtime;
 mod setup;

@@ -3,12 +3,16 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType};
+use bollard::models::{
+    ContainerCreateBody, HealthConfig, HostConfig, HostConfigCgroupnsModeEnum, HostConfigLogConfig, Mount,
+    MountType,
+};
 use nix::unistd::{getgid, getgroups, getuid};
 
 use super::{ROLE, SOCKET};
 use crate::base::{Context, Error, Result};
 use crate::profile::Image;
+use crate::sandbox::docker::Daemon;
 use crate::sandbox::mount_table::MountTable;
 use crate::sandbox::plan::{Content, Plan};
 use crate::sandbox::protocol::{ContainerOrder, Limits};
@@ -31,8 +35,9 @@ pub fn body(
     run_dir: &Path,
     order: &ContainerOrder,
     limits: Limits,
-    rootless: bool,
+    daemon: &Daemon,
 ) -> Result<ContainerCreateBody> {
+    let rootless = daemon.rootless;
     // A rootless daemon maps root inside to the user outside.
     let (uid, gid) = if rootless { (0, 0) } else { (getuid().as_raw(), getgid().as_raw()) };
     let groups = if rootless { Vec::new() } else { getgroups()? };
@@ -57,7 +62,7 @@ pub fn body(
         mounts: Some(
             binds
                 .iter()
-                .map(|(target, (source, writable))| bind(source, target, *writable))
+                .map(|(target, (source, writable))| bind(&daemon.path_of(source), target, *writable))
                 .collect::<Result<_>>()?,
         ),
         tmpfs: Some(scratch.collect::<Result<_>>()?),
@@ -68,6 +73,8 @@ pub fn body(
         security_opt: strings(&["no-new-privileges", "seccomp=unconfined", "label=disable"]),
         network_mode: Some("none".into()),
         ipc_mode: Some("private".into()),
+        // Init reads its limits at the top of /sys/fs/cgroup, which a daemon's default may make the host's.
+        cgroupns_mode: Some(HostConfigCgroupnsModeEnum::PRIVATE),
         // Under `userns-remap`, new files would belong to nobody that the user knows.
         userns_mode: (!rootless).then(|| "host".into()),
         group_add: Some(groups.iter().map(ToString::to_string).collect()),
@@ -90,6 +97,8 @@ pub fn body(
         working_dir: Some("/".into()),
         // Even the `none` network takes the daemon a tenth of a second to set up.
         network_disabled: Some(true),
+        // Init ignores SIGTERM, so a daemon that is stopping would wait for nothing.
+        stop_signal: Some("SIGKILL".into()),
         healthcheck: Some(HealthConfig { test: strings(&["NONE"]), ..Default::default() }),
         labels: Some([("pis.run".to_owned(), utf8(run_dir)?)].into()),
         host_config: Some(host_config),

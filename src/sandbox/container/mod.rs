@@ -66,7 +66,7 @@ impl Container {
             Image::Named(name) => name.clone(),
             Image::Host => host_image::name(&order.plan),
         };
-        let body = config::body(&image, run_dir, order, limits, self.daemon.rootless)?;
+        let body = config::body(&image, run_dir, order, limits, &self.daemon)?;
         let options = CreateContainerOptions { name: Some(self.name.clone()), ..Default::default() };
         let create = || docker.create_container(Some(options.clone()), body.clone());
         let created = match create().await {
