@@ -46,7 +46,7 @@ pub struct Repo {
     /// The user's content filters, such as git-crypt, none of which is run.
     pub(super) filters: Vec<String>,
     pub(super) lfs: bool,
-    /// Settings that switch off every program that an attribute could select.
+    /// Settings that switch off every configured hook, and every program that an attribute could select.
     disarming: Vec<(String, String)>,
 }
 
@@ -72,13 +72,15 @@ impl Repo {
             "config",
             "--name-only",
             "--get-regexp",
-            r"^(filter\..*\.(clean|smudge|process)|merge\..*\.driver)$",
+            r"^(filter\..*\.(clean|smudge|process)|merge\..*\.driver|hook\..*\.event)$",
         ])?;
         let mut repo = Self { root, common_dir, filters: Vec::new(), lfs: false, disarming: Vec::new() };
         for key in drivers.as_deref().unwrap_or_default().lines() {
             let filter = key.strip_prefix("filter.").and_then(|rest| rest.rsplit_once('.'));
             let Some((name, _)) = filter else {
-                repo.disarming.push((key.into(), "git merge-file %A %O %B".into()));
+                // From git 2.54, hooks can be configured, and `core.hooksPath` does not stop those.
+                let value = if key.starts_with("hook.") { "" } else { "git merge-file %A %O %B" };
+                repo.disarming.push((key.into(), value.into()));
                 continue;
             };
             repo.disarming.push((key.into(), String::new()));
@@ -222,4 +224,24 @@ pub(super) fn to_path(bytes: &[u8]) -> PathBuf {
 /// A path that git printed on a line of its own.
 pub(super) fn path(line: &[u8]) -> PathBuf {
     to_path(line.strip_suffix(b"\n").unwrap_or(line))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Before git 2.54 there are no such hooks, and only the setting can be checked.
+    #[test]
+    fn configured_hooks_do_not_run() {
+        let scratch = tempfile::tempdir().unwrap();
+        let git = Git::at(scratch.path()).isolated();
+        git.run(["init"]).unwrap();
+        git.run(["config", "hook.My.Lint.event", "post-index-change"]).unwrap();
+        git.run(["config", "hook.My.Lint.command", "touch ran"]).unwrap();
+
+        let repo = Repo::discover(scratch.path()).unwrap().unwrap();
+        repo.git_in(scratch.path()).run(["read-tree", "--empty"]).unwrap();
+        assert_eq!(repo.setting("hook.My.Lint.event").unwrap().unwrap(), "");
+        assert!(!scratch.path().join("ran").exists());
+    }
 }

@@ -114,6 +114,10 @@ impl Forge {
                 return Ok(Err("gh is not installed".into()));
             }
             Err(error) => return Err(error).context(|| "cannot run gh"),
+            // `gh auth token` is unknown to it.
+            Ok(output) if String::from_utf8_lossy(&output.stderr).starts_with("unknown ") => {
+                return Ok(Err("gh is too old (install 2.17 or newer)".into()));
+            }
             Ok(output) if !output.status.success() => {
                 return Ok(Err(format!("gh is not signed in to {host} (`gh auth login --hostname {host}`)")));
             }
@@ -186,6 +190,10 @@ impl Forge {
         command.args(args).current_dir(&self.directory).kill_on_drop(true);
         command.envs([("GH_PROMPT_DISABLED", "1"), ("GH_NO_UPDATE_NOTIFIER", "1"), ("NO_COLOR", "1")]);
         command.env_remove("GH_FORCE_TTY").env_remove("CLICOLOR_FORCE");
+        // gh would give these to any host but github.com, and the remote may be anyone's.
+        if !std::env::var("GH_HOST").is_ok_and(|host| host.eq_ignore_ascii_case(&self.project.host)) {
+            command.env_remove("GH_ENTERPRISE_TOKEN").env_remove("GITHUB_ENTERPRISE_TOKEN");
+        }
         command.stdin(Stdio::null());
         tokio::runtime::Handle::current()
             .block_on(async { tokio::time::timeout(PATIENCE, command.output()).await? })

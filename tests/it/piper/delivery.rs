@@ -93,7 +93,7 @@ fn with_no_login_no_gh_or_no_remote_it_finishes_on_the_local_branch() {
     let mut rig = Rig::new();
     // A PATH with no gh on it.
     let tools = rig.world.bin.clone();
-    rig.world.sh("ln -s $(command -v git) $(command -v sh) $(command -v ls) .").current_dir(&tools).ok();
+    rig.world.sh("ln -s $(command -v git) $(command -v sh) $(command -v ls) $(command -v cat) $(command -v chmod) .").current_dir(&tools).ok();
     let gh = rig.world.sh("command -v gh").ok().text();
     rig.world.set_env("PATH", &tools);
     let profile = format!("extends = 'verify'\n[files]\nread = ['{}']", tools.display());
@@ -104,6 +104,9 @@ fn with_no_login_no_gh_or_no_remote_it_finishes_on_the_local_branch() {
     let local =
         |reason: &str| drop(rig.deliver(false).has(reason).has(&format!("git merge {}", rig.branch())));
     local("gh is not installed");
+    let old = rig.world.script(tools.join("gh"), "echo 'unknown flag: --hostname' >&2; exit 1");
+    local("gh is too old");
+    std::fs::remove_file(old).unwrap();
     std::os::unix::fs::symlink(gh, tools.join("gh")).unwrap();
     rig.world.write("~/.config/gh/hosts.yml", "");
     local("gh is not signed in to github.com");
@@ -113,4 +116,25 @@ fn with_no_login_no_gh_or_no_remote_it_finishes_on_the_local_branch() {
     rig.finish(piper).stderr_has("finished locally");
     rig.world.git(["merge", &rig.branch()]);
     assert_eq!(rig.world.read("a.txt"), "two\n");
+}
+
+#[test]
+fn an_enterprise_token_goes_only_to_the_host_that_gh_is_set_to() {
+    for (host, is_sent) in [("other.example", false), ("forge.example", true)] {
+        let mut rig = Rig::new();
+        let place = format!("url.{}.insteadOf", rig.github.repository("acme/app").display());
+        rig.world.git(["config", &place, "https://forge.example/acme/app.git"]);
+        rig.world.git(["remote", "set-url", "origin", "https://forge.example/acme/app.git"]);
+        rig.world.set_env("GH_ENTERPRISE_TOKEN", "made-up-enterprise-token");
+        rig.world.set_env("GH_HOST", host);
+        let (seen, requests) = std::sync::mpsc::channel();
+        rig.github.after_each_request(move |request| seen.send(request.clone()).is_ok());
+        let _piper = rig.start(&[]);
+        rig.land("echo two >a.txt");
+
+        rig.deliver(false).has(if is_sent { "Bad credentials" } else { "not signed in to forge.example" });
+        let tokens: Vec<_> =
+            requests.try_iter().map(|request| request.header("authorization").is_some()).collect();
+        assert_eq!(tokens.contains(&true), is_sent);
+    }
 }
