@@ -26,9 +26,11 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    /// `name` is its label, or the start of its id.
+    /// `name` is the start of its id or its label, or of what follows a label's `run-`.
     pub fn is_called(&self, name: &str) -> bool {
-        self.run.id.starts_with(name) || self.run.label.as_deref() == Some(name)
+        let label = self.run.label.as_deref();
+        let names = [Some(self.run.id.as_str()), label, label.and_then(|label| label.strip_prefix("run-"))];
+        names.into_iter().flatten().any(|own| own.starts_with(name))
     }
 }
 

@@ -179,10 +179,14 @@ impl Source {
     /// `name` comes from the sandbox, and can only choose among this launcher's own Pi processes.
     async fn open_pane(&self, name: &str) -> Result<String> {
         let name = if name.is_empty() { &self.pi()?.1 } else { name };
-        let mut own =
-            candidates(&self.settings).await?.into_iter().filter(|one| one.run.pid == std::process::id());
-        let Some(target) = own.find(|one| one.is_called(name)) else {
-            bail!("no agent of this session is called `{name}`"; "/operator alone attaches to this one");
+        let mut named = candidates(&self.settings).await?;
+        named.retain(|one| one.run.pid == std::process::id() && one.is_called(name));
+        let target = match &named[..] {
+            [target] => target,
+            [] => {
+                bail!("no agent of this session is called `{name}`"; "/operator alone attaches to this one")
+            }
+            _ => bail!("`{name}` could be several agents"; "type more of the ID"),
         };
         if target.attached {
             return Ok("An Operator is attached already.".into());

@@ -35,7 +35,8 @@ pub fn run(args: Args, settings: &Settings) -> Result<ExitCode> {
         report::line("Nothing to reclaim.");
     } else {
         report::table(cleaned.iter().map(|Cleaned { id, bytes, kept }| {
-            let outcome = kept.as_ref().map_or("reclaimed".into(), |reason| format!("kept: {reason}"));
+            let done = if args.forget { "forgotten" } else { "reclaimed" };
+            let outcome = kept.as_ref().map_or(done.into(), |reason| format!("kept: {reason}"));
             [id.clone(), bytesize::ByteSize(*bytes).to_string(), outcome]
         }));
     }

@@ -5,7 +5,6 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use crate::bail;
 use crate::base::{Result, Settings};
 use crate::cli::report;
 use crate::git::work::{Patch, Repo};
@@ -13,7 +12,7 @@ use crate::git::work::{Patch, Repo};
 /// Show what a change does to its base, or what one result does
 #[derive(clap::Args)]
 pub struct Args {
-    /// A change or a result [default: the newest change started here]
+    /// A change, a run or its result [default: the newest change started here]
     id: Option<String>,
     /// Show only how much each file changes
     #[arg(long)]
@@ -24,16 +23,16 @@ pub struct Args {
 }
 
 pub fn run(args: Args, settings: &Settings) -> Result<ExitCode> {
-    let result = args.id.as_deref().filter(|id| id.starts_with("result-"));
-    let change = match result {
-        None => super::choose(settings, args.id.as_deref())?.1,
-        Some(id) => match super::all(settings)?.into_iter().find(|(_, change)| change.result(id).is_ok()) {
-            Some((_, change)) => change,
-            None => bail!("there is no result `{id}`"; "`piedpiper status` shows a change's results"),
-        },
+    let result = args.id.as_deref().filter(|id| id.starts_with("result-") || id.starts_with("run-"));
+    let (change, result) = match result {
+        None => (super::choose(settings, args.id.as_deref())?.1, None),
+        Some(id) => {
+            let (_, change, run) = super::find_run(settings, id)?;
+            (change, Some(run.result.as_ref().map_or_else(|| run.result_id(), |result| result.id.clone())))
+        }
     };
     let branch = change.branch()?;
-    let (old, new) = match result.map(|id| change.result(id)).transpose()? {
+    let (old, new) = match result.map(|id| change.result(&id)).transpose()? {
         Some((run, result)) => {
             (run.origin.as_ref().map_or(&branch.head, |origin| &origin.head), &result.commit)
         }
@@ -45,7 +44,10 @@ pub fn run(args: Args, settings: &Settings) -> Result<ExitCode> {
             repo.differences(old, new)?.iter().map(|found| found.path.display().to_string()).collect();
         return report::json(&json!({"base": old, "head": new, "paths": paths}));
     }
-    if args.stat {
+    if repo.differences(old, new)?.is_empty() {
+        report::note("no file is changed");
+        return Ok(ExitCode::SUCCESS);
+    } else if args.stat {
         report::line(repo.diff_stat(old, new)?);
         return Ok(ExitCode::SUCCESS);
     }

@@ -32,6 +32,9 @@ pub fn run(args: Args, settings: &Settings) -> Result<ExitCode> {
             })
         });
         return report::json(&entries.collect::<Vec<_>>());
+    } else if changes.is_empty() {
+        report::line("There are no changes. Run `piedpiper` in a project to start one.");
+        return Ok(ExitCode::SUCCESS);
     }
     let rows = changes.iter().map(|(store, change)| {
         [

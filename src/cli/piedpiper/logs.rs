@@ -4,7 +4,6 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use crate::bail;
 use crate::base::{Result, Settings};
 use crate::cli::report;
 use crate::piper::view;
@@ -20,12 +19,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, settings: &Settings) -> Result<ExitCode> {
-    let changes = super::all(settings)?;
-    let mut found =
-        changes.iter().filter_map(|(store, change)| Some((store, change, change.find_run(&args.run).ok()?)));
-    let (Some((store, change, run)), None) = (found.next(), found.next()) else {
-        bail!("`{}` names no run, or several", args.run; "`piedpiper status` shows a change's runs");
-    };
+    let (store, change, run) = &super::find_run(settings, &args.run)?;
     let [prompt, log, summary] = ["prompt", "log", "summary"].map(|name| store.read_run_file(&run.id, name));
     if args.json {
         let session = store.run_file(&run.id, "session").display().to_string();

@@ -16,7 +16,7 @@ use super::{completions, report};
 use crate::bail;
 use crate::base::{Project, Result, Settings, files};
 use crate::piper::Store;
-use crate::piper::state::Change;
+use crate::piper::state::{Change, Run};
 
 /// Takes a request to a verified pull request with a team of Pi agents, each in its own sandbox.
 #[derive(Parser)]
@@ -76,6 +76,23 @@ fn all(settings: &Settings) -> Result<Vec<(Store, Change)>> {
     let mut changes: Vec<_> = loaded.collect();
     changes.sort_by_key(|(_, change)| std::cmp::Reverse(change.created));
     Ok(changes)
+}
+
+/// The one run, of any change, that `typed` names or whose result it names.
+fn find_run(settings: &Settings, typed: &str) -> Result<(Store, Change, Run)> {
+    let start = format!("run-{}", typed.trim_start_matches("run-"));
+    let names_result = |run: &Run| {
+        typed.starts_with("result-") && run.result.iter().any(|result| result.id.starts_with(typed))
+    };
+    let changes = all(settings)?;
+    let runs =
+        changes.iter().flat_map(|(store, change)| change.runs.iter().map(move |run| (store, change, run)));
+    let mut found = runs.filter(|(_, _, run)| run.id.starts_with(&start) || names_result(run));
+    match (found.next(), found.next()) {
+        (Some((store, change, run)), None) => Ok((store.clone(), change.clone(), run.clone())),
+        (Some(one), Some(other)) => bail!("`{typed}` could be {} or {}", one.2.id, other.2.id),
+        _ => bail!("there is no run or result `{typed}`"; "`piedpiper status` shows a change's"),
+    }
 }
 
 /// The change that `id` names, or else the newest one of the current directory.

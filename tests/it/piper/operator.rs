@@ -22,7 +22,7 @@ fn a_message_for_a_worker_is_confirmed_in_pipers_terminal() {
     let run = rig.delegate(&["a.txt"], "Polish a.txt\n@wait gate");
     rig.worker_request("Polish a.txt", 0);
 
-    piper.enter(&format!("/operator {run}"));
+    piper.enter(&format!("/operator {}", &run[..9]));
     piper.wait_for("Operator is opening");
     let operator = piper.pane("%1");
     operator.wait_for(&format!("source: {run}"));

@@ -36,7 +36,9 @@ fn the_user_steers_and_cancels_from_the_terminal_and_leaving_keeps_the_work() {
 
     rig.piedpiper(&["status"]).ok().stdout_has(&format!("{left} interrupted")).lacks("\u{1b}");
     rig.piedpiper(&["logs", &cancelled]).ok().stdout_has("bash echo half >b.txt").lacks("\u{1b}");
-    rig.piedpiper(&["diff", &left.replace("run-", "result-")]).ok().stdout_has("+half");
+    for typed in [&left.replace("run-", "result-")[..14], &left] {
+        rig.piedpiper(&["diff", typed]).ok().stdout_has("+half");
+    }
 }
 
 #[test]
