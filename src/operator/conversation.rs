@@ -91,7 +91,11 @@ async fn follow(mut changes: Answers, known: watch::Sender<Known>, peer: Peer) {
                 "The source has reloaded. Operator is still attached to the same session.",
             );
         }
-        for (id, stage) in status.sends.iter().filter(|(id, stage)| before.sends.get(*id) != Some(stage)) {
+        // The tool's own answer says that a message is pending.
+        let is_news = |(id, stage): &(&String, &Stage)| {
+            **stage != Stage::Pending && before.sends.get(*id) != Some(stage)
+        };
+        for (id, stage) in status.sends.iter().filter(is_news) {
             peer.notify(Level::Info, &format!("{id}: {stage}"));
         }
     };

@@ -91,7 +91,7 @@ fn find_run(settings: &Settings, typed: &str) -> Result<(Store, Change, Run)> {
     match (found.next(), found.next()) {
         (Some((store, change, run)), None) => Ok((store.clone(), change.clone(), run.clone())),
         (Some(one), Some(other)) => bail!("`{typed}` could be {} or {}", one.2.id, other.2.id),
-        _ => bail!("there is no run or result `{typed}`"; "`piedpiper status` shows a change's"),
+        _ => bail!("there is no run or result `{typed}`"; "`piedpiper status` lists them"),
     }
 }
 

@@ -117,6 +117,8 @@ impl Repo {
 
     /// A driver's name may hold `=`, which `-c` cannot carry and the environment can.
     fn disarm(&self, git: Git) -> Git {
+        // A reftable has one lock for all refs, which several runs may want at once.
+        let git = git.config("reftable.lockTimeout", "10000");
         let git = git.env("GIT_CONFIG_COUNT", self.disarming.len().to_string());
         self.disarming.iter().enumerate().fold(git, |git, (at, (key, value))| {
             git.env(&format!("GIT_CONFIG_KEY_{at}"), key).env(&format!("GIT_CONFIG_VALUE_{at}"), value)

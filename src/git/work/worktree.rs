@@ -90,11 +90,13 @@ impl Worktree {
         Checkout::new(&self.repo, self.path.clone(), self.git_dir.join("index")).fill_submodules()
     }
 
-    /// Removes the locks that a killed git left. No git may be running here.
+    /// Removes the locks that a killed git left. No git may be running here. The lock on a
+    /// repository's reftable stays, since it could be any worktree's.
     pub fn unlock(&self, branch: &str) -> Result<()> {
         let branch = self.repo.common_dir.join(format!("refs/heads/{branch}.lock"));
-        let locks = [self.git_dir.join("index.lock"), self.git_dir.join("HEAD.lock"), branch];
-        locks.iter().try_for_each(|lock| files::remove_tree(lock))
+        let own =
+            ["index.lock", "HEAD.lock", "reftable/tables.list.lock"].map(|name| self.git_dir.join(name));
+        own.iter().chain([&branch]).filter(|lock| lock.exists()).try_for_each(|lock| files::remove_tree(lock))
     }
 
     /// Deletes the files and git's record of them. The branch stays.

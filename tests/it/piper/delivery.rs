@@ -138,3 +138,18 @@ fn an_enterprise_token_goes_only_to_the_host_that_gh_is_set_to() {
         assert_eq!(tokens.contains(&true), is_sent);
     }
 }
+
+#[test]
+fn a_repository_with_a_reftable_gets_its_pull_request() {
+    let rig = Rig::outside_git(crate::support::World::new());
+    rig.world.git(["init", "--quiet", "--initial-branch=main", "--ref-format=reftable"]);
+    super::rig::PLAIN.iter().for_each(|(path, content)| drop(rig.world.write(path, content)));
+    rig.world.commit("Start");
+    rig.github.host(&rig.world, "acme/app", "origin");
+    let piper = rig.start(&[]);
+    rig.land("echo two >a.txt && git commit -qam two");
+    rig.deliver(false).has("Opened the pull request");
+    rig.finish(piper);
+    assert_eq!(rig.show("a.txt"), "two");
+    assert_eq!(rig.world.git(["worktree", "list"]).lines().count(), 1);
+}
