@@ -33,7 +33,7 @@ pub fn cargo(_: &Fixtures) -> Vec<Line> {
     world.write("Cargo.toml", manifest);
     world.write("src/main.rs", "fn main() { println!(\"{:?}\", part0::count_1(\"a a\")) }\n");
     let script = "rm -rf target && cargo build --offline && target/debug/whole";
-    inside_and_outside(&world, "`cargo build` in the jail", script, "[(\"a1\", 2)]")
+    vec![inside_and_outside(&world, "`cargo build` in the jail", script, "[(\"a1\", 2)]")]
 }
 
 pub fn npm(_: &Fixtures) -> Vec<Line> {
@@ -43,10 +43,16 @@ pub fn npm(_: &Fixtures) -> Vec<Line> {
     for index in 0..TEST_FILES {
         world.write(format!("test/{index}.test.js"), TEST);
     }
-    inside_and_outside(&world, "`npm test` in the jail", "npm test", &format!("pass {TEST_FILES}\n"))
+    let cases = [
+        ("`npm test` in the jail", "npm test"),
+        ("The same with `NODE_USE_ENV_PROXY=0`", "NODE_USE_ENV_PROXY=0 npm test"),
+    ];
+    cases
+        .map(|(measure, script)| inside_and_outside(&world, measure, script, &format!("pass {TEST_FILES}\n")))
+        .into()
 }
 
-fn inside_and_outside(world: &World, measure: &str, script: &str, proof: &str) -> Vec<Line> {
+fn inside_and_outside(world: &World, measure: &str, script: &str, proof: &str) -> Line {
     let tools = ["rust", "runtime"].map(|name| prepared(name).display().to_string());
     let which = "cargo --version && node --version";
     let options = ["--no-checkpoint", "--read", &tools[0], "--read", &tools[1]];
@@ -56,5 +62,5 @@ fn inside_and_outside(world: &World, measure: &str, script: &str, proof: &str) -
     let contenders =
         [contender("pis", || time(&mut inside, proof)), contender("outside", || time(&mut outside, proof))];
     let [inside, outside] = race(11, contenders);
-    vec![Line::times(measure, &inside, &[&outside]).at_most(1.03)]
+    Line::times(measure, &inside, &[&outside]).at_most(1.03)
 }

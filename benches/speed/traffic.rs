@@ -42,7 +42,7 @@ fn rates(world: &World, measure: &str, [count, size]: [&str; 2], things: &'stati
     direct.args(&words[1..]);
     let ours = through(Sandbox::Pis(&["--allow", SERVER]));
     let [ours, direct, mut peers @ ..] =
-        race(3, [ours, rate("direct", direct), through(Sandbox::Nono), through(Sandbox::Srt)]);
+        race(7, [ours, rate("direct", direct), through(Sandbox::Nono), through(Sandbox::Srt)]);
     peers.sort_by(|one, other| other.value.total_cmp(&one.value));
     let met = ours.value >= 2.0 * peers[0].value || ours.value >= 0.8 * direct.value;
     let line = Line::new(measure, Unit::Rate(things), &ours, &[&peers[0], &peers[1], &direct]);

@@ -11,7 +11,6 @@ use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper::{Method, Request, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use nix::sys::socket::{setsockopt, sockopt};
 use tokio::net::TcpStream;
 use tokio::sync::SemaphorePermit;
 
@@ -66,9 +65,6 @@ impl Broker {
             self.0.record.refuse("the broker", &reason, None);
             return None;
         };
-        client.set_nodelay(true).ok()?;
-        // This leg is always loopback, where a default such as BBR spends its time on pacing timers.
-        let _ = setsockopt(&client, sockopt::TcpCongestion, &"reno".into());
         Some((client, permit))
     }
 

@@ -57,7 +57,7 @@ pub async fn attend(
     policy: &Policy,
     mut agent: Agent,
 ) -> Result<ExitCode> {
-    let safeguard = Safeguard::begin(settings, policy, "pi");
+    let safeguard = Safeguard::begin(settings, policy, None);
     agent.handlers.extend(safeguard.clone().map(|safeguard| Arc::new(safeguard) as _));
     let running = pi::start(settings, runtime, policy, agent).await?;
     safeguard.iter().for_each(|safeguard| safeguard.oversee(running.peer()));

@@ -25,7 +25,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode> {
     let policy = args.options.policy(settings)?;
     // The arguments may hold a secret, so only the program is named.
     let label = args.command.first().map(|program| program.to_string_lossy().into_owned());
-    let safeguard = Safeguard::begin(settings, &policy, label.as_deref().unwrap_or_default());
+    let safeguard = Safeguard::begin(settings, &policy, label.as_deref());
     let gate = safeguard.as_ref().map(Safeguard::gate);
     let launch = Launch { command: args.command, label, gate, ..Launch::default() };
     let running = sandbox::launch(settings, &policy, run, launch).await?;

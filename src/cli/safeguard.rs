@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 
 use super::{checkpoints, report};
-use crate::base::{Result, Settings};
+use crate::base::{Result, Settings, parallel};
 use crate::checkpoint::{self, Comparison, Id, Store};
 use crate::pi::bridge::{Handler, Peer};
 use crate::profile::Policy;
@@ -23,11 +23,15 @@ pub struct Safeguard {
 }
 
 impl Safeguard {
-    /// `None` if the policy wants no checkpoint.
-    pub fn begin(settings: &Settings, policy: &Policy, command: &str) -> Option<Self> {
+    /// `None` if the policy wants no checkpoint. `command` is `None` for Pi, which starts meanwhile.
+    pub fn begin(settings: &Settings, policy: &Policy, command: Option<&str>) -> Option<Self> {
         checkpoint::is_wanted(policy).then(|| {
-            let work = (settings.clone(), policy.project.clone(), command.to_owned());
-            let task = tokio::task::spawn_blocking(move || checkpoint::take(&work.0, &work.1, &work.2));
+            let (own, project, command) =
+                (settings.clone(), policy.project.clone(), command.map(str::to_owned));
+            let task = tokio::task::spawn_blocking(move || match command {
+                Some(command) => checkpoint::take(&own, &project, &command),
+                None => parallel::sparing_a_core(|| checkpoint::take(&own, &project, "pi")),
+            });
             Self {
                 settings: settings.clone(),
                 project: policy.project.clone(),

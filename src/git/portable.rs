@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use super::Entry;
 use super::config::{self, Config};
-use super::{Entry, Repository};
 
 /// Each section's settings that hold no credential and name no program or file.
 const CARRIED: &[(&str, &[&str])] = &[
@@ -29,10 +29,9 @@ const ADDED: &[(&str, &str, &str)] = &[
     ("gc", "autodetach", "false"),
 ];
 
-/// The text of a global configuration file for a sandbox that works in `project`.
-pub fn portable_config(home: &Path, project: &Path) -> String {
-    let config = Config::load(home, Repository::discover(project).as_ref());
-    String::from_utf8_lossy(&Entry::render(&portable(&config, home))).into_owned()
+/// The text of a global configuration file for a sandbox.
+pub fn portable_config(config: &Config, home: &Path) -> String {
+    String::from_utf8_lossy(&Entry::render(&portable(config, home))).into_owned()
 }
 
 fn portable(config: &Config, home: &Path) -> Vec<Entry> {

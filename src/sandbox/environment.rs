@@ -62,6 +62,7 @@ pub fn compose(
     launch: &Launch,
     places: &Places,
     broker: &Broker,
+    git: &git::config::Config,
 ) -> Result<Environment> {
     let passed = std::env::vars_os().filter(|(name, _)| {
         name.to_str().is_some_and(|name| policy.passes_variable(name) || !enforces("environment"))
@@ -80,7 +81,7 @@ pub fn compose(
     env.set("PWD", &policy.project);
     env.set("TMPDIR", &places.tmp);
     env.set("PIS_PROFILE", &policy.name);
-    let git_config = env.file("gitconfig", git::portable_config(&settings.home, &policy.project));
+    let git_config = env.file("gitconfig", git::portable_config(git, &settings.home));
     env.set("GIT_CONFIG_GLOBAL", git_config);
     let link = env.tools.as_mut().and_then(|tools| tools.avoid_colon(&places.tmp));
     env.fixtures.extend(link.map(|(link, target)| (link.into(), Fixture::Link(target.into()))));

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::SystemTime;
 
 use walkdir::os::unix::FileTypeExt;
@@ -20,6 +21,8 @@ use super::{Launch, RunDir, Running, Share, Stdio, docker, guard, host, warden};
 use crate::bail;
 use crate::base::{Context, Project, Result, Settings, files};
 use crate::broker::Broker;
+use crate::git::config::Config;
+use crate::git::{self, Repository};
 use crate::profile::{self, Access, Engine, PathAccess, Policy, Rule};
 
 pub const NO_CGROUP: &str = "this machine gives you no cgroup to enforce it";
@@ -66,6 +69,9 @@ async fn build(
     let writes = policy.writable().next().is_some();
     let survey = (writes && enforces("guard")).then(|| guard::survey(settings, policy)).transpose()?;
     let places = make_places(settings, policy, &run, &mut launch)?;
+    let git = LazyLock::new(|| Config::load(&settings.home, Repository::discover(&policy.project).as_ref()));
+    let ignores = writes.then(|| git::global_ignores(&git, &settings.home)).flatten();
+    launch.shares.extend(ignores.filter(|path| policy.rule_for(path).is_none()).map(Share::read));
     let plan = make_plan(policy, survey.as_ref(), &launch.shares)?;
     plan.mounts.iter().for_each(|mount| tracing::debug!(target = ?mount.target, content = ?mount.content));
     let mut config = network::broker_config(settings, policy, Some(&run));
@@ -96,7 +102,7 @@ async fn build(
     init.send(&ToInit::Build(Box::new(spec)), &[]);
 
     run.describe(policy, launch.label.take())?;
-    let environment = environment::compose(settings, policy, &launch, &places, network.broker())?;
+    let environment = environment::compose(settings, policy, &launch, &places, network.broker(), &git)?;
     let job = Job {
         command: launch.command,
         directory: policy.project.clone(),

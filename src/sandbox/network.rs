@@ -6,6 +6,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use nix::sys::socket::{setsockopt, sockopt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -106,6 +107,7 @@ impl Network {
     pub fn serve_connection(&mut self, client: OwnedFd) {
         let broker = self.broker.clone();
         self.spawn(async move {
+            tune(&client);
             let client = std::net::TcpStream::from(client);
             if let Ok(client) = client.set_nonblocking(true).and_then(|()| TcpStream::from_std(client)) {
                 broker.serve_proxy(client).await;
@@ -130,7 +132,7 @@ impl Network {
                 if let Ok(mut server) =
                     TcpSocket::from_std_stream(socket.into()).connect((address, port).into()).await
                 {
-                    let _ = (server.set_nodelay(true), visitor.set_nodelay(true));
+                    let _ = server.set_nodelay(true);
                     let _ = tokio::io::copy_bidirectional(&mut visitor, &mut server).await;
                     return;
                 }
@@ -142,6 +144,7 @@ impl Network {
     where
         F: Future<Output = ()> + Send + 'static,
     {
+        tune(&listener);
         let listener = std::net::TcpListener::from(listener);
         listener.set_nonblocking(true)?;
         let listener = TcpListener::from_std(listener)?;
@@ -163,4 +166,11 @@ impl Network {
         while self.tasks.try_join_next().is_some() {}
         self.tasks.spawn(task);
     }
+}
+
+/// A listener's connections inherit these. They are all on loopback, where a default such as BBR spends
+/// its time on pacing timers.
+fn tune(socket: &OwnedFd) {
+    let _ = setsockopt(socket, sockopt::TcpNoDelay, &true);
+    let _ = setsockopt(socket, sockopt::TcpCongestion, &"reno".into());
 }

@@ -193,10 +193,8 @@ fn wishes<'a>(
         }
     }
     if let Some(survey) = survey {
-        for (paths, access) in [(&survey.writable, Access::Write), (&survey.readable, Access::Read)] {
-            for path in paths.iter().filter(|path| policy.access(path) == Access::Hide) {
-                wishes.entry(path).or_insert(Wish::Rule(access));
-            }
+        for path in survey.writable.iter().filter(|path| policy.access(path) == Access::Hide) {
+            wishes.entry(path).or_insert(Wish::Rule(Access::Write));
         }
         for path in &survey.pinned {
             wishes.entry(path).or_insert(Wish::Pin);

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -32,32 +33,6 @@ pub fn directory(settings: &Settings) -> PathBuf {
     settings.data_dir.join("atlas-1")
 }
 
-/// Lists, parents first, every directory in `reach` that may hold something to inspect. `take_in`
-/// gets each attempt, and returns the listing if there is one.
-pub fn sweep(
-    file: &Path,
-    reach: &Reach,
-    mut take_in: impl FnMut(&Path, io::Result<Listing>) -> Option<Listing>,
-) {
-    let mut atlas = Atlas::load(file, reach);
-    let mut level =
-        Vec::from_iter(reach.roots().filter(|root| !reach.holds(root) && !atlas.has(root)).map(Into::into));
-    level.extend(atlas.doubtful());
-    while !level.is_empty() {
-        let mut next = Vec::new();
-        for (directory, listing) in level.iter().zip(parallel::map(&level, |path| Listing::of(path))) {
-            let listing = take_in(directory, listing);
-            atlas.note(directory, listing.as_ref(), reach);
-            next.extend(
-                listing.into_iter().flat_map(|listing| listing.directories).filter(|below| !atlas.has(below)),
-            );
-        }
-        level = next;
-    }
-    // With a full disk, the next sweep lists more.
-    let _ = atlas.save(file);
-}
-
 #[derive(Serialize, Deserialize)]
 struct Stored<'a> {
     /// The names that made a directory worth inspecting.
@@ -67,7 +42,8 @@ struct Stored<'a> {
 }
 
 #[derive(Default)]
-struct Atlas {
+pub struct Atlas {
+    file: PathBuf,
     /// With a stamp, a directory held nothing to inspect, and each of its subdirectories is here too.
     directories: BTreeMap<OsString, Option<Stamp>>,
     /// Those that could not be listed.
@@ -78,7 +54,7 @@ struct Atlas {
 }
 
 impl Atlas {
-    fn load(file: &Path, reach: &Reach) -> Self {
+    pub fn load(file: &Path, reach: &Reach) -> Self {
         let bytes = std::fs::read(file).unwrap_or_default();
         let fits = |stored: &Stored| {
             let is_in_reach = |path: &[u8]| reach.root_of(OsStr::from_bytes(path).as_ref()).is_some();
@@ -92,9 +68,47 @@ impl Atlas {
             statfs::statfs(project).is_ok_and(|found| FAITHFUL.contains(&found.filesystem_type()));
         Self {
             directories: directories.map(|(path, stamp)| (OsStr::from_bytes(path).into(), stamp)).collect(),
+            file: file.to_owned(),
             device: Stamp::at(project).map(|stamp| stamp.device).filter(|_| is_faithful),
             ..Self::default()
         }
+    }
+
+    /// The subdirectories of `directory`, if it is known to hold nothing else that matters.
+    pub fn recall(&self, directory: &Path) -> Option<Vec<PathBuf>> {
+        let stamp = (*self.directories.get(directory.as_os_str())?)?;
+        let below = self.directories.range(below(directory)).map(|(path, _)| path);
+        let is_child = |path: &&OsString| !path.as_bytes()[directory.as_os_str().len() + 1..].contains(&b'/');
+        (Stamp::at(directory) == Some(stamp)).then(|| below.filter(is_child).map(Into::into).collect())
+    }
+
+    /// Lists, parents first, every directory in `reach` that may hold something to inspect. `take_in`
+    /// gets each attempt, and returns the listing if there is one.
+    pub fn sweep(
+        mut self,
+        reach: &Reach,
+        mut take_in: impl FnMut(&Path, io::Result<Listing>) -> Option<Listing>,
+    ) {
+        let mut level = Vec::from_iter(
+            reach.roots().filter(|root| !reach.holds(root) && !self.has(root)).map(Into::into),
+        );
+        level.extend(self.doubtful());
+        while !level.is_empty() {
+            let mut next = Vec::new();
+            for (directory, listing) in level.iter().zip(parallel::map(&level, |path| Listing::of(path))) {
+                let listing = take_in(directory, listing);
+                self.note(directory, listing.as_ref(), reach);
+                next.extend(
+                    listing
+                        .into_iter()
+                        .flat_map(|listing| listing.directories)
+                        .filter(|below| !self.has(below)),
+                );
+            }
+            level = next;
+        }
+        // With a full disk, the next sweep lists more.
+        let _ = self.save();
     }
 
     fn has(&self, directory: &Path) -> bool {
@@ -126,14 +140,12 @@ impl Atlas {
         self.has_news |= self.directories.insert(directory.into(), stamp) != Some(stamp);
     }
 
-    fn save(mut self, file: &Path) -> Result<()> {
+    fn save(mut self) -> Result<()> {
         if !self.has_news || self.device.is_none() {
             return Ok(());
         }
         for lost in &self.lost {
-            // `0` comes right after `/`.
-            let [first, end] = ["/", "0"].map(|next| OsString::from_iter([lost.as_os_str(), next.as_ref()]));
-            self.directories.extract_if(first..end, |_, _| true).for_each(drop);
+            self.directories.extract_if(below(lost), |_, _| true).for_each(drop);
             self.directories.remove(lost.as_os_str());
             if let Some(parent) =
                 lost.parent().and_then(|parent| self.directories.get_mut(parent.as_os_str()))
@@ -143,7 +155,7 @@ impl Atlas {
         }
         let directories = self.directories.iter().map(|(path, stamp)| (path.as_bytes(), *stamp)).collect();
         let bytes = postcard::to_stdvec(&Stored { notable: rules::notable().collect(), directories })?;
-        let directory = file.parent().unwrap_or(file);
+        let (file, directory) = (&self.file, self.file.parent().unwrap_or(&self.file));
         files::create_private_dir(directory)?;
         let mut draft = tempfile::NamedTempFile::new_in(directory)?;
         draft.write_all(&bytes)?;
@@ -151,6 +163,13 @@ impl Atlas {
         files::remove_tree(file)?;
         Ok(draft.persist(file).map(drop)?)
     }
+}
+
+/// The paths below `directory`, in the order of their bytes.
+fn below(directory: &Path) -> Range<OsString> {
+    // `0` comes right after `/`.
+    let [start, end] = ["/", "0"].map(|next| OsString::from_iter([directory.as_os_str(), next.as_ref()]));
+    start..end
 }
 
 #[cfg(test)]
@@ -176,7 +195,14 @@ mod tests {
             program_dirs: Vec::new(),
         };
         let mut listed = BTreeMap::new();
-        sweep(atlas, &reach, |directory, listing| {
+        let atlas = Atlas::load(atlas, &reach);
+        for directory in walkdir::WalkDir::new(root).into_iter().flatten() {
+            if let Some(recalled) = atlas.recall(directory.path()) {
+                let found = Listing::of(directory.path()).unwrap().directories;
+                assert_eq!(BTreeSet::from_iter(recalled), BTreeSet::from_iter(found));
+            }
+        }
+        atlas.sweep(&reach, |directory, listing| {
             let listing = listing.ok()?;
             listed.insert(directory.to_owned(), listing.needs_inspection() || !listing.links.is_empty());
             Some(listing)

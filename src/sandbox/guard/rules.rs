@@ -172,10 +172,13 @@ pub fn fold(name: &OsStr) -> String {
 }
 
 pub fn matches(pattern: &str, folded: &str) -> bool {
-    match (pattern.strip_prefix('*'), pattern.strip_suffix('*')) {
-        (Some(end), _) => folded.ends_with(end),
-        (_, Some(start)) => folded.starts_with(start),
-        _ => folded == pattern,
+    // This runs for every rule and file of a project, so most names are ruled out by one byte.
+    let name = folded.as_bytes();
+    match pattern.as_bytes() {
+        [b'*'] => true,
+        [b'*', end @ ..] => name.last() == end.last() && name.ends_with(end),
+        [start @ .., b'*'] => name.first() == start.first() && name.starts_with(start),
+        whole => name.first() == whole.first() && name == whole,
     }
 }
 

@@ -16,7 +16,7 @@ use super::{atlas, ledger, vault};
 use crate::base::clock::Moment;
 use crate::base::files::{self, within};
 use crate::base::{Project, Result, Settings};
-use crate::git::config::{self, Config};
+use crate::git::config;
 use crate::git::{self, Entry, Repository};
 use crate::profile::{Access, Policy};
 
@@ -25,14 +25,12 @@ const MOST_SUBMODULES: usize = 8;
 const MOST_WORKTREES: usize = 8;
 const MOST_SPOTS: usize = 256;
 
-/// The four lists are for the mount plan, and are not sent to the watch.
+/// The three lists are for the mount plan, and are not sent to the watch.
 #[derive(Serialize, Deserialize)]
 pub struct Survey {
     /// Outside the policy, but needed for ordinary git: a linked worktree's git directories.
     #[serde(skip)]
     pub writable: Vec<PathBuf>,
-    #[serde(skip)]
-    pub readable: Vec<PathBuf>,
     /// These exist and are free of links.
     #[serde(skip)]
     pub read_only: Vec<PathBuf>,
@@ -77,9 +75,7 @@ pub fn survey(settings: &Settings, policy: &Policy) -> Result<Survey> {
     let unwritable = policy.paths.iter().map(|rule| &rule.value.path);
     let unwritable = unwritable.filter(|path| reach.holds(path) && policy.access(path) != Access::Write);
     let inode = |path: &PathBuf| Some((path.into(), path.symlink_metadata().ok()?.ino()));
-    let ignores = git::global_ignores(&Config::load(&settings.home, repository.as_ref()), &settings.home);
     Ok(Survey {
-        readable: ignores.into_iter().filter(|path| policy.rule_for(path).is_none()).collect(),
         pinned: pinned.into_iter().map(Into::into).collect(),
         sealed: read_only.iter().chain(unwritable).filter_map(inode).collect(),
         known: surveyor.known.iter().filter(|(path, _)| !is_sealed(path.as_ref())).cloned().collect(),

@@ -13,10 +13,11 @@ use nix::sys::inotify::{AddWatchFlags as Event, InitFlags, Inotify, InotifyEvent
 use nix::unistd::Pid;
 
 use super::activity::Activity;
+use super::atlas::Atlas;
 use super::inspector::Inspector;
 use super::listing::Listing;
 use super::trail::Visitor;
-use super::{Report, Survey, atlas, rules};
+use super::{Report, Survey, rules};
 use crate::base::clock::Moment;
 
 const IN_DIRECTORY: Event =
@@ -34,7 +35,6 @@ pub struct Watch {
     patrol: Arc<Mutex<Patrol>>,
     /// Closing this ends the thread.
     running: Option<PipeWriter>,
-    atlas: PathBuf,
 }
 
 impl Watch {
@@ -43,25 +43,28 @@ impl Watch {
     /// If the machine has no thread or inotify instance to spare, the last sweep still finds everything.
     pub fn start(survey: Survey, init: Option<Pid>) -> Self {
         let atlas = PathBuf::from(&survey.atlas);
-        let patrol = Arc::new(Mutex::new(Patrol::new(Inspector::new(survey, Activity::of(init)))));
+        let patrol = Arc::new(Mutex::new(Patrol::new(Inspector::new(survey, Activity::of(init)), atlas)));
         let shared = patrol.clone();
         let running = io::pipe().ok().map(|(end, running)| {
             let work = move || shared.lock().unwrap_or_else(PoisonError::into_inner).run(&end);
             let _ = std::thread::Builder::new().spawn(work);
             running
         });
-        Self { patrol, running, atlas }
+        Self { patrol, running }
     }
 
     /// Call this once every sandboxed process has gone.
     pub fn finish(self) -> Report {
         drop(self.running);
-        self.patrol.lock().unwrap_or_else(PoisonError::into_inner).finish(&self.atlas)
+        self.patrol.lock().unwrap_or_else(PoisonError::into_inner).finish()
     }
 }
 
 struct Patrol {
     inspector: Inspector,
+    atlas_file: PathBuf,
+    /// Read when it is first needed.
+    atlas: Option<Atlas>,
     inotify: Option<Inotify>,
     watched: HashMap<WatchDescriptor, PathBuf>,
     /// The user's editors and the sandbox's own tools draw on the same allowance.
@@ -78,10 +81,12 @@ struct Patrol {
 }
 
 impl Patrol {
-    fn new(inspector: Inspector) -> Self {
+    fn new(inspector: Inspector, atlas_file: PathBuf) -> Self {
         let roots: BTreeSet<_> = inspector.reach.roots().map(Path::to_owned).collect();
         let mut patrol = Self {
             inspector,
+            atlas_file,
+            atlas: None,
             inotify: Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC).ok(),
             watched: HashMap::new(),
             most_watched: 2048,
@@ -129,6 +134,10 @@ impl Patrol {
         }
     }
 
+    fn atlas(&mut self) -> &mut Atlas {
+        self.atlas.get_or_insert_with(|| Atlas::load(&self.atlas_file, &self.inspector.reach))
+    }
+
     fn is_idle(&self) -> bool {
         self.stirred.is_empty() && self.pending.iter().all(VecDeque::is_empty)
     }
@@ -161,8 +170,10 @@ impl Patrol {
             };
             self.watch(&directory, IN_DIRECTORY);
             self.stirred.extend(self.inspector.leads.get(&directory).into_iter().flatten().cloned());
-            let listing = self.take_in(&directory, Listing::of(&directory));
-            listing.into_iter().flat_map(|listing| listing.directories).for_each(|below| self.queue(below));
+            let recalled = self.atlas().recall(&directory);
+            let below =
+                recalled.or_else(|| Some(self.take_in(&directory, Listing::of(&directory))?.directories));
+            below.into_iter().flatten().for_each(|below| self.queue(below));
         }
     }
 
@@ -252,7 +263,7 @@ impl Patrol {
         }
     }
 
-    fn finish(&mut self, atlas: &Path) -> Report {
+    fn finish(&mut self) -> Report {
         self.inspector.is_over = true;
         while self.read_events() {}
         // Closing it can take ten milliseconds, and this process is about to exit.
@@ -260,9 +271,8 @@ impl Patrol {
         for site in &self.sites.clone() | &self.stirred {
             self.inspect(&site);
         }
-        atlas::sweep(atlas, &self.inspector.reach.clone(), |directory, listing| {
-            self.take_in(directory, listing)
-        });
+        let atlas = std::mem::take(self.atlas());
+        atlas.sweep(&self.inspector.reach.clone(), |directory, listing| self.take_in(directory, listing));
         self.inspector.inspect_ways_out();
         self.inspector.ledger.close(&self.inspector.reach);
         self.inspector.unlocked.relock();
