@@ -104,6 +104,8 @@ pub fn finish(outcome: Outcome) -> ExitCode {
     outcome.guard.lines().iter().for_each(note);
     if outcome.out_of_memory {
         note("a process was killed for going over the memory limit; PIS_MEMORY raises it");
+    } else if outcome.vanished {
+        note("the sandbox was killed from outside, as when Docker stops; what it wrote is kept");
     }
     let Outcome { status, typed_interrupt, .. } = outcome;
     drop(outcome);

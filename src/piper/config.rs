@@ -260,6 +260,12 @@ mod tests {
     }
 
     #[test]
+    fn a_repositorys_file_may_come_from_windows() {
+        let config = Config::parse_project("file", "\u{feff}[checks.test]\r\nrun = ['a']\r\n").unwrap();
+        assert_eq!(config.checks["test"], Command::new(["a"]));
+    }
+
+    #[test]
     fn setup_has_three_spellings() {
         for text in ["setup = [\"a\", \"b\"]", "setup = [[\"a\", \"b\"]]", "[setup]\nrun = [\"a\", \"b\"]"] {
             assert_eq!(

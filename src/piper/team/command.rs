@@ -8,6 +8,7 @@ use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 
 use super::Team;
+use crate::bail;
 use crate::base::{Error, Result};
 use crate::piper::config::Command;
 use crate::profile::Policy;
@@ -25,7 +26,7 @@ pub struct Ran {
 }
 
 impl Team {
-    /// An error means that there is no verdict: the sandbox did not start, or `stop` came first.
+    /// An error means that there is no verdict: the sandbox did not start or last, or `stop` came first.
     /// Either way it returns only when every process is gone.
     pub(super) async fn run_command(
         &self,
@@ -84,7 +85,12 @@ impl Team {
             None if total > MOST_BYTES => {
                 Some(format!("it wrote more than {}", bytesize::ByteSize(MOST_BYTES)))
             }
-            None => failure(&outcome?),
+            None => match outcome? {
+                Outcome { vanished: true, out_of_memory: false, .. } => {
+                    bail!("`{command}` was killed from outside, as when Docker stops"; "run it again")
+                }
+                outcome => failure(&outcome),
+            },
         };
         let dropped = total - kept.len() as u64;
         let dropped =

@@ -18,6 +18,7 @@ pub const TARGETS: &[Target] = &[
         seeds: &[
             "#!/bin/sh\n. \"$(dirname -- \"$0\")/a\"; A=1 python3 -u 'b c' | `${X}/d` # e\nuse flake",
             r#"{"extensions": ["+../a/*.ts"], "packages": [{"source": "b"}], "shellPath": "c"}"#,
+            "continued \\",
         ],
         check: mentions,
     },
@@ -40,9 +41,9 @@ fn harmless_config(input: &[u8]) {
     }
 }
 
-/// Nothing in a script hides the lines after it.
+/// Nothing in a script hides the lines after the next blank one.
 fn mentions(input: &[u8]) {
-    let found = mentions::in_script(&[b"#!/bin/sh\n", input, b"\n./last"].concat());
+    let found = mentions::in_script(&[b"#!/bin/sh\n", input, b"\n\n./last"].concat());
     assert!(found.contains(&"./last".into()) || input.contains(&0));
     for path in found.into_iter().chain(mentions::in_pi_settings(input)) {
         assert!(!path.as_os_str().is_empty() && !path.to_string_lossy().contains('*'), "{path:?}");

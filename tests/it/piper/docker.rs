@@ -2,8 +2,10 @@
 //! SIGKILL they run on, since nothing of a launch passes through the daemon.
 
 use nix::sys::signal::Signal;
+use serde_json::json;
 
 use super::rig::{PLAIN, Rig, Said};
+use crate::support::model::Reply;
 use crate::support::{Dockerd, Engine, Run, World, wait_until};
 
 #[test]
@@ -21,7 +23,8 @@ fn a_daemon_that_stops_under_pis_run_loses_nothing_as_root() {
         let running = run(script).start();
         running.wait_for("ready");
         daemon.stop(signal);
-        running.wait().code(status).stderr_has("set aside sub/.envrc");
+        let ended = running.wait().code(status).stderr_has("set aside sub/.envrc");
+        assert_eq!(ended.stderr.contains("as when Docker stops"), signal == Signal::SIGTERM, "{ended}");
         assert_eq!(world.read("a"), written);
         world.pis(["diff"]).ok().stdout_has("+begun");
         run("true").run().code(125).stderr_has("no Docker daemon answers");
@@ -41,7 +44,18 @@ fn a_daemon_that_stops_fails_the_run_and_not_the_change_as_root() {
     let rig = Rig::with(world, PLAIN);
     // Dropped before its directory is.
     let mut daemon = daemon;
+    rig.configure("checks.waits.run = ['sh', '-c', 'grep two a.txt || { touch waiting; sleep 1000; }']");
     let piper = rig.start(&[]);
+    rig.reply(Reply::tool("run_checks", json!({})));
+    let benches = rig.directory().join("benches");
+    wait_until("the check runs", || {
+        !rig.world.command("find").arg(&benches).args(["-name", "waiting"]).run().stdout.is_empty()
+    });
+    daemon.stop(Signal::SIGTERM);
+    Said(rig.hear()).has("as when Docker stops");
+    assert!(rig.status()["checks"]["waits"].is_null(), "a check that was cut short has no verdict");
+
+    daemon.start();
     let run = rig.delegate(&["."], "Stopped\n@sh echo two >a.txt\n@hang");
     rig.worker_request("Stopped", 1);
     daemon.stop(Signal::SIGTERM);
