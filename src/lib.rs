@@ -2,27 +2,28 @@
 //!
 //! Each module uses only those declared after it; `docs/architecture.md` has the map.
 //! The crate's interface is its binaries: this library makes no stability promise.
+//! A module is public only if they or the tests use it, so that the compiler finds dead code in the rest.
 
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 
 pub mod cli;
 
-pub mod piper;
+mod piper;
 
-pub mod doctor;
+mod doctor;
 
-pub mod operator;
+mod operator;
 
 pub mod pi;
 
-pub mod checkpoint;
+mod checkpoint;
 
 pub mod sandbox;
 
 pub mod broker;
 
-pub mod git;
+mod git;
 
 pub mod profile;
 

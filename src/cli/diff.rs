@@ -5,7 +5,7 @@ use std::process::{Child, Command, ExitCode, Stdio};
 
 use serde_json::json;
 
-use super::{checkpoints, report};
+use super::{history, report};
 use crate::bail;
 use crate::base::{Result, Settings, text};
 use crate::checkpoint::{Change, Comparison, Id};
@@ -29,7 +29,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, settings: &Settings) -> Result<ExitCode> {
-    let comparison = Comparison::new(&checkpoints::store(settings, args.id)?, args.id)?;
+    let comparison = Comparison::new(&history::store(settings, args.id)?, args.id)?;
     if args.json {
         let row = |change: &Change| json!({"path": change.path.to_string_lossy(), "change": change.step(), "git": change.is_gits()});
         let changes = comparison.changes.iter().filter(|change| !change.is_directory());
@@ -37,7 +37,7 @@ pub fn run(args: Args, settings: &Settings) -> Result<ExitCode> {
             &json!({"checkpoint": comparison.checkpoint, "changes": Vec::from_iter(changes.map(row))}),
         );
     } else if comparison.changes.is_empty() {
-        report::note(format!("nothing has changed since {}", checkpoints::name(&comparison.checkpoint)));
+        report::note(format!("nothing has changed since {}", history::name(&comparison.checkpoint)));
         return Ok(ExitCode::SUCCESS);
     }
     let is_terminal = io::stdout().is_terminal();
@@ -86,12 +86,12 @@ fn show(comparison: &Comparison, stat: bool, colours: bool, mut out: impl Write)
     }
     for change in comparison.changes.iter().filter(|change| !change.is_gits()) {
         if change.is_oversize {
-            writeln!(out, "# too large to show: {}", checkpoints::some_of([&change.path]))?;
+            writeln!(out, "# too large to show: {}", history::some_of([&change.path]))?;
         } else if let Some((then, now)) = change.hidden_modes() {
-            writeln!(out, "# mode {then:o} became {now:o}: {}", checkpoints::some_of([&change.path]))?;
+            writeln!(out, "# mode {then:o} became {now:o}: {}", history::some_of([&change.path]))?;
         }
     }
-    if let Some(paths) = checkpoints::gits_changes(&[], &comparison.changes) {
+    if let Some(paths) = history::gits_changes(&[], &comparison.changes) {
         writeln!(out, "# git's own files changed: {paths}")?;
     }
     out.flush()?;

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::ExitCode;
 
-use serde_json::{Map, Value, json};
+use serde_json::json;
 
 use super::options::Options;
 use super::report;
@@ -50,21 +50,5 @@ pub fn run(args: Args, settings: &Settings) -> Result<ExitCode> {
         ]),
         Err(error) => facts.push(("refused", json!(error.message))),
     }
-    show(facts.into_iter().map(|(name, value)| (name.to_owned(), value)).collect(), args.json)
-}
-
-/// Prints named values, as a JSON object or as a table.
-pub fn show(facts: Map<String, Value>, json: bool) -> Result<ExitCode> {
-    if json {
-        return report::json(&facts);
-    }
-    report::table(facts.into_iter().map(|(name, value)| {
-        let value = match value {
-            Value::String(text) => text,
-            Value::Null => "none".into(),
-            value => value.to_string(),
-        };
-        [name.replace('_', " "), value]
-    }));
-    Ok(ExitCode::SUCCESS)
+    report::facts(facts.into_iter().map(|(name, value)| (name.to_owned(), value)).collect(), args.json)
 }

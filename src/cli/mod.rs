@@ -1,11 +1,12 @@
 //! The command lines: parse, call, print.
 
 mod allow;
-pub mod checkpoints;
+mod checkpoints;
 mod completions;
 mod diff;
 mod doctor;
 mod gc;
+mod history;
 mod info;
 mod log;
 mod login;
@@ -17,12 +18,12 @@ pub mod piedpiper;
 mod profiles;
 mod progress;
 mod ps;
-pub mod report;
+mod report;
 mod run;
 mod runtime;
 mod safeguard;
 mod sessions_path;
-pub mod setup;
+mod setup;
 mod split;
 mod trust;
 mod undo;
@@ -154,7 +155,7 @@ pub fn main() -> ExitCode {
 }
 
 /// Runs a binary's work to its exit status, reporting its failure.
-pub fn block_on(work: impl Future<Output = Result<ExitCode>>) -> ExitCode {
+fn block_on(work: impl Future<Output = Result<ExitCode>>) -> ExitCode {
     if let Some(level) = std::env::var("PIS_LOG").ok().and_then(|level| level.parse::<tracing::Level>().ok())
     {
         tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::stderr).init();

@@ -6,6 +6,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitCode;
 
 use nix::sys::signal::{SigSet, SigmaskHow};
+use serde_json::{Map, Value};
 
 use crate::base::{Error, Result, text};
 use crate::sandbox::{self, Outcome, Signal};
@@ -60,6 +61,22 @@ pub fn table<Row: AsRef<[String]>>(rows: impl IntoIterator<Item = Row>) {
         let line: String = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
         let _ = writeln!(out, "{}", line.trim_end());
     }
+}
+
+/// Prints named values, as a JSON object or as a table.
+pub fn facts(facts: Map<String, Value>, as_json: bool) -> Result<ExitCode> {
+    if as_json {
+        return json(&facts);
+    }
+    table(facts.into_iter().map(|(name, value)| {
+        let value = match value {
+            Value::String(text) => text,
+            Value::Null => "none".into(),
+            value => value.to_string(),
+        };
+        [name.replace('_', " "), value]
+    }));
+    Ok(ExitCode::SUCCESS)
 }
 
 pub fn failure(error: &Error) -> ExitCode {

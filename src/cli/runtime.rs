@@ -36,7 +36,7 @@ enum Action {
 pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode> {
     match args.action {
         Action::Update { target } => update(settings, target).await.map(|()| ExitCode::SUCCESS),
-        Action::Versions { json } => super::info::show(versions(settings).await?, json),
+        Action::Versions { json } => report::facts(versions(settings).await?, json),
     }
 }
 

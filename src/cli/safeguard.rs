@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 
-use super::{checkpoints, report};
+use super::{history, report};
 use crate::base::{Result, Settings, parallel};
 use crate::checkpoint::{self, Comparison, Id, Store};
 use crate::pi::bridge::{Handler, Peer};
@@ -82,7 +82,7 @@ impl Safeguard {
         match (files, in_git) {
             (0, false) => None,
             (0, true) => Some(format!("0 files changed, but git's state did: {ways}")),
-            (files, _) => Some(format!("{} changed: {ways}", checkpoints::count(files, "file"))),
+            (files, _) => Some(format!("{} changed: {ways}", history::count(files, "file"))),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::{checkpoints, report};
+use super::{history, report};
 use crate::base::{Project, Result, Settings, files};
 use crate::checkpoint::{Step, Undo};
 
@@ -28,10 +28,10 @@ pub fn run(args: Args, settings: &Settings) -> Result<ExitCode> {
         .iter()
         .map(|path| files::normalise(&here.join(path)))
         .collect();
-    let undo = Undo::plan(settings, &checkpoints::store(settings, id)?, id, &paths)?;
-    let mut name = checkpoints::name(&undo.checkpoint);
+    let undo = Undo::plan(settings, &history::store(settings, id)?, id, &paths)?;
+    let mut name = history::name(&undo.checkpoint);
     if undo.project != here {
-        name += &format!(" of {}", checkpoints::some_of([&undo.project]));
+        name += &format!(" of {}", history::some_of([&undo.project]));
     }
     if undo.changes.is_empty() && undo.refs.is_empty() && undo.resumes.is_none() {
         report::line(format!("Nothing differs from {name}. `pis checkpoints` lists the others."));
@@ -63,7 +63,7 @@ fn preview(undo: &Undo) {
             Step::Modified => "revert ",
         };
         let path = if change.path.is_empty() { ".".as_ref() } else { change.path.as_os_str() };
-        report::line(format!("  {verb} {}", checkpoints::some_of([path])));
+        report::line(format!("  {verb} {}", history::some_of([path])));
     }
     if listed.len() > MOST_LISTED {
         report::line(format!(
@@ -72,17 +72,17 @@ fn preview(undo: &Undo) {
             undo.checkpoint.id
         ));
     }
-    if let Some(paths) = checkpoints::gits_changes(&undo.refs, &undo.changes) {
+    if let Some(paths) = history::gits_changes(&undo.refs, &undo.changes) {
         report::line(format!("  revert  git's state: {paths}"));
         if !undo.kept_branches.is_empty() {
             report::line(format!(
                 "Checked out in other worktrees, so not moved: {}",
-                checkpoints::some_of(&undo.kept_branches)
+                history::some_of(&undo.kept_branches)
             ));
         }
     }
     for (old, new) in &undo.renames {
-        let [old, new] = [old, new].map(|path| checkpoints::some_of([path]));
+        let [old, new] = [old, new].map(|path| history::some_of([path]));
         report::line(format!("{old} is now too large to checkpoint, so that version is kept as {new}"));
     }
     left_out(undo);
@@ -90,13 +90,13 @@ fn preview(undo: &Undo) {
 
 fn left_out(undo: &Undo) {
     if !undo.left_out.is_empty() {
-        let paths = checkpoints::some_of(&undo.left_out);
+        let paths = history::some_of(&undo.left_out);
         report::line(format!(
             "Ignored directories and files that are too large are in no checkpoint, and stay as they are: {paths}"
         ));
     }
     if !undo.gone.is_empty() {
-        let paths = checkpoints::some_of(&undo.gone);
+        let paths = history::some_of(&undo.gone);
         report::line(format!("Deleted or moved, and in no checkpoint, so they will not come back: {paths}"));
     }
 }

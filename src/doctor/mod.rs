@@ -7,11 +7,13 @@ mod canaries;
 mod limits;
 mod prober;
 mod probes;
+mod set_up;
 mod trial;
 
 use serde::Serialize;
 
 pub use prober::{ROLE, main as prober};
+pub use set_up::{Check, check_set_up};
 
 use crate::base::{Error, Result, Settings};
 use crate::profile::{Engine, Policy};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::clip;
-use super::state::brief::Progress;
+use super::state::brief::Status;
 use super::state::{Change, Role, Run, RunState, Step};
 use crate::base::text::one_line;
 
@@ -58,7 +58,7 @@ fn plan(change: &Change, expanded: bool) -> Vec<String> {
     if plan.items.is_empty() {
         return Vec::new();
     }
-    let shown = plan.items.iter().filter(|item| expanded || item.status == Progress::InProgress);
+    let shown = plan.items.iter().filter(|item| expanded || item.status == Status::InProgress);
     let heading = format!("plan: {} of {} done", plan.completed(), plan.items.len());
     let longest = if expanded { usize::MAX } else { 100 };
     [heading]

@@ -55,13 +55,13 @@ pub struct Plan {
 pub struct Item {
     pub id: String,
     pub text: String,
-    pub status: Progress,
+    pub status: Status,
     pub note: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Progress {
+pub enum Status {
     Pending,
     InProgress,
     Blocked,
@@ -118,7 +118,7 @@ impl Plan {
     }
 
     pub fn completed(&self) -> usize {
-        self.items.iter().filter(|item| item.status == Progress::Completed).count()
+        self.items.iter().filter(|item| item.status == Status::Completed).count()
     }
 }
 
@@ -136,10 +136,10 @@ impl fmt::Display for Brief {
 impl fmt::Display for Item {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mark = match self.status {
-            Progress::Pending => ' ',
-            Progress::InProgress => '>',
-            Progress::Blocked => '!',
-            Progress::Completed => 'x',
+            Status::Pending => ' ',
+            Status::InProgress => '>',
+            Status::Blocked => '!',
+            Status::Completed => 'x',
         };
         write!(f, "[{mark}] {}: {}", self.id, self.text)?;
         self.note.iter().filter(|note| !note.is_empty()).try_for_each(|note| write!(f, " ({note})"))
