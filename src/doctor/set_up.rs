@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use crate::bail;
 use crate::base::{Context, Error, Result, Settings};
+use crate::pi::runtime::supported;
 use crate::pi::{Runtime, credentials};
 use crate::profile::{self, Engine, Policy};
 use crate::sandbox::{self, docker};
@@ -46,7 +47,8 @@ fn try_runtime(runtime: &Runtime) -> Result<String> {
         .output();
     match output {
         Ok(output) if output.status.success() => {
-            Ok(format!("Pi {}", String::from_utf8_lossy(&output.stdout).trim()))
+            let version = String::from_utf8_lossy(&output.stdout);
+            supported::pi(version.trim()).map(|()| format!("Pi {}", version.trim()))
         }
         Ok(output) => {
             bail!("Pi does not start: {}", String::from_utf8_lossy(&output.stderr).trim(); "run `pis runtime update host`")

@@ -199,6 +199,8 @@ fn a_custom_pi_is_used_only_if_it_is_supported() {
         let output = world.pis(["runtime", "versions"]).run().code(status).stderr_has(said);
         assert_eq!(output.stdout.contains(version), status == 0);
     }
+    world.set_env("PIS_PI_CMD", world.script("~/wrapper", "echo 0.80.0"));
+    world.pis(["doctor", "--profile", "operator"]).run().fails().stdout_has("Pi 0.80.0 is not supported");
 }
 
 #[test]

@@ -7,7 +7,7 @@ mod portable;
 mod process;
 mod sources;
 mod store;
-mod supported;
+pub mod supported;
 
 use std::ffi::OsString;
 use std::fs::File;

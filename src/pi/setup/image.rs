@@ -82,10 +82,14 @@ fn default_base(dockerfile: &Path) -> Result<Option<String>> {
 /// A base that was made on this machine has no newer version to pull.
 async fn was_pulled(docker: &Docker, base: Option<String>) -> bool {
     let Some(base) = base else { return false };
-    docker
-        .inspect_image(&base, None::<InspectImageOptions>)
-        .await
-        .is_ok_and(|image| image.repo_digests.is_some_and(|all| !all.is_empty()))
+    let Ok(image) = docker.inspect_image(&base, None::<InspectImageOptions>).await else { return false };
+    // Only the containerd store describes images, and it gives local ones a digest too. So the registry is asked.
+    let repository =
+        base.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(&*base, |(name, _)| name);
+    match image.descriptor.and_then(|descriptor| descriptor.digest) {
+        Some(digest) => docker.inspect_registry_image(&format!("{repository}@{digest}"), None).await.is_ok(),
+        None => image.repo_digests.is_some_and(|all| !all.is_empty()),
+    }
 }
 
 /// The Dockerfile's directory, so that it can copy the files beside it.
