@@ -13,6 +13,7 @@ pub mod parallel;
 pub mod project;
 pub mod settings;
 pub mod text;
+pub mod toml_file;
 pub mod unlocked;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -74,5 +74,5 @@ impl Ignores {
 }
 
 fn read(file: &Path) -> Vec<u8> {
-    files::read_untrusted(file, CONFIG_LIMIT).ok().flatten().unwrap_or_default()
+    files::read_or_empty(file, CONFIG_LIMIT)
 }

@@ -121,8 +121,7 @@ impl Loader<'_> {
         } else if let Some(pattern) = condition.strip_prefix(b"gitdir/i:") {
             in_git_dir(pattern, Mode::IGNORE_CASE)
         } else if let Some(pattern) = condition.strip_prefix(b"onbranch:") {
-            let head = files::read_untrusted(&repository.git_dir.join("HEAD"), CONFIG_LIMIT);
-            let head = head.ok().flatten().unwrap_or_default();
+            let head = files::read_or_empty(&repository.git_dir.join("HEAD"), CONFIG_LIMIT);
             let branch = head.trim_ascii().strip_prefix(b"ref: refs/heads/");
             branch.is_some_and(|branch| matches(pattern, branch, Mode::empty()))
         } else if let Some(pattern) = condition.strip_prefix(b"hasconfig:remote.*.url:") {

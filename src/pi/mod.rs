@@ -20,6 +20,7 @@ pub mod runtime;
 pub mod sessions;
 pub mod setup;
 mod start;
+mod tail;
 mod trust;
 mod view;
 pub mod workshop;

@@ -89,6 +89,6 @@ impl Running {
             self.notices.push(format!("the preferences changed in Pi were not saved: {error}"));
         }
         let requested = stop.borrow().clone();
-        requested.unwrap_or(Ok(())).map(|()| (outcome, self.notices))
+        requested.map_or(Ok((outcome, self.notices)), Err)
     }
 }

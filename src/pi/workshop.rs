@@ -5,11 +5,11 @@ use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
-use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 
 use super::Runtime;
 use super::progress::Progress;
+use super::tail::tail;
 use crate::bail;
 use crate::base::{Result, Settings, files, random_hex, text};
 use crate::profile::{self, Engine, Overrides, Policy};
@@ -90,7 +90,7 @@ impl<'a> Workshop<'a> {
         launch.stdio = Stdio::Fds([File::open("/dev/null")?.into(), writer.try_clone()?, writer]);
         let running = sandbox::launch(self.settings, &policy, run, launch).await?;
         let (outcome, output) =
-            tokio::try_join!(running.wait(), tail(pipe::Receiver::from_owned_fd(reader.into())?))?;
+            tokio::try_join!(running.wait(), last_words(pipe::Receiver::from_owned_fd(reader.into())?))?;
         if !outcome.status.success() {
             let refused = outcome
                 .refused
@@ -109,15 +109,11 @@ impl Drop for Workshop<'_> {
     }
 }
 
-async fn tail(mut stream: pipe::Receiver) -> Result<String> {
-    let mut bytes = Vec::with_capacity(2 * TAIL);
-    while stream.read_buf(&mut bytes).await? > 0 {
-        bytes.drain(..bytes.len().saturating_sub(TAIL));
-    }
+async fn last_words(stream: pipe::Receiver) -> Result<String> {
+    let said = tail(stream, TAIL).await;
     // npm's log goes with the job's home.
-    let said = String::from_utf8_lossy(&bytes);
     Ok(text::last_lines(
-        &said.split_inclusive('\n').filter(|line| !line.contains("/_logs/")).collect::<String>(),
+        &String::from_iter(said.split_inclusive('\n').filter(|line| !line.contains("/_logs/"))),
         8,
     ))
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::bail;
-use crate::base::{Context, Error, Result, Settings, files};
+use crate::base::{Context, Result, Settings, files, toml_file};
 use crate::pi::Route;
 
 pub const FILE: &str = "piedpiper.toml";
@@ -113,12 +113,7 @@ impl Config {
     }
 
     fn parse(source: &str, text: &str) -> Result<Self> {
-        let config: Self = toml::from_str(text).map_err(|error: toml::de::Error| {
-            let line =
-                text.bytes().take(error.span().unwrap_or_default().start).filter(|byte| *byte == b'\n');
-            let message = error.message().replace("unknown field", "unknown key");
-            Error::new(format!("{source}:{}: {message}", line.count() + 1)).hint("correct that line")
-        })?;
+        let config: Self = toml_file::parse(source, text).hint(|| "correct that line")?;
         config.validate().context(|| source)?;
         Ok(config)
     }

@@ -9,7 +9,7 @@ use toml::{Spanned, Value};
 use super::change::Change;
 use super::{Access, Rule, limits};
 use crate::bail;
-use crate::base::{Context, Error, Result};
+use crate::base::{Context, Result, toml_file};
 
 const VERSION: i64 = 1;
 
@@ -104,11 +104,8 @@ impl Reader<'_> {
 pub fn parse(source: &str, text: &str) -> Result<Document> {
     let line_ends = text.match_indices('\n').map(|(at, _)| at).collect();
     let mut reader = Reader { source, line_ends, changes: Vec::new() };
-    let file: File = toml::from_str(text).map_err(|error: toml::de::Error| {
-        let origin = reader.origin(&error.span().unwrap_or_default());
-        Error::new(format!("{origin}: {}", error.message().replace("unknown field", "unknown key")))
-            .hint("correct that line; `pis profiles --example` shows every key")
-    })?;
+    let file: File = toml_file::parse(source, text)
+        .hint(|| "correct that line; `pis profiles --example` shows every key")?;
     if let Some(version) = file.version.filter(|version| *version.get_ref() != VERSION) {
         bail!("{}: this pis reads profiles of version {VERSION}", reader.origin(&version.span()); "update pis");
     }

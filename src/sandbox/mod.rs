@@ -37,7 +37,6 @@ pub use container::own_command_in;
 pub use launch::{CGROUP_FIX, NO_CGROUP, launch, private_home};
 pub use network::{allow_file, broker_config, log_file};
 pub use nix::sys::signal::Signal;
-pub use protocol::Caps;
 pub use run_dir::{RunDir, RunInfo, SPARE, recorded, running};
 pub use running::{Outcome, Running, Signaller};
 pub use signals::suffer;

@@ -267,11 +267,11 @@ function show(ctx, link) {
 
 /**
  * @param {Link} link
- * @param {{ wait: boolean, triggerTurn: boolean }} how
+ * @param {boolean} triggerTurn
  */
-async function deliver(link, { wait, triggerTurn }) {
+async function deliver(link, triggerTurn) {
   link.woken = false;
-  for (const { id, text } of await link.ask({ follow_ups: { wait } })) {
+  for (const { id, text } of await link.ask({ follow_ups: {} })) {
     const message = { customType: "pis", content: text, display: true, details: { id } };
     link.session?.pi.sendMessage(message, { deliverAs: "followUp", triggerTurn });
     // Pi stores such a message at once, and tells no extension.
@@ -286,7 +286,7 @@ async function deliver(link, { wait, triggerTurn }) {
 async function deliverIfIdle(link, triggerTurn) {
   // Without an interface, Pi is idle only before its prompt and on its way out.
   const ctx = link.session?.ctx;
-  if (link.woken && ctx?.hasUI && ctx.isIdle()) await deliver(link, { wait: false, triggerTurn });
+  if (link.woken && ctx?.hasUI && ctx.isIdle()) await deliver(link, triggerTurn);
 }
 
 /**
@@ -407,8 +407,8 @@ export default async function bridge(pi) {
     const texts = await link.ask({ prompt: {} });
     if (texts.length > 0) systemPromptOptions.sections.pis = texts.join("\n\n");
   });
-  pi.on("agent_before_settle", async (_event, ctx) => {
-    if (link.woken || !ctx.hasUI) await deliver(link, { wait: !ctx.hasUI, triggerTurn: true });
+  pi.on("agent_before_settle", async () => {
+    if (link.woken) await deliver(link, true);
   });
   // After Escape the message is kept, but Pi stays stopped.
   pi.on("agent_settled", ({ aborted }) => deliverIfIdle(link, !aborted));

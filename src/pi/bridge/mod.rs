@@ -14,7 +14,7 @@ use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use outbox::{Delivery, Expectation};
+pub use outbox::Delivery;
 pub use peer::{History, Level, Message, Peer};
 pub use serve::Server;
 

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Delivery {
@@ -24,7 +23,6 @@ pub struct FollowUp {
 pub struct Outbox {
     queue: Vec<FollowUp>,
     states: HashMap<String, Delivery>,
-    expected: usize,
 }
 
 impl Outbox {
@@ -57,26 +55,6 @@ impl Outbox {
 
     pub fn has_queued(&self) -> bool {
         !self.queue.is_empty()
-    }
-
-    pub fn expects_more(&self) -> bool {
-        self.expected > 0
-    }
-}
-
-/// While one lives, a Pi in print mode waits for follow-ups instead of exiting.
-pub struct Expectation(watch::Sender<Outbox>);
-
-impl Expectation {
-    pub(super) fn new(outbox: watch::Sender<Outbox>) -> Self {
-        outbox.send_modify(|outbox| outbox.expected += 1);
-        Self(outbox)
-    }
-}
-
-impl Drop for Expectation {
-    fn drop(&mut self) {
-        self.0.send_modify(|outbox| outbox.expected -= 1);
     }
 }
 

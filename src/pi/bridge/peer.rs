@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::{Mutex, mpsc, watch};
 
-use super::outbox::{Delivery, Expectation, Outbox};
+use super::outbox::{Delivery, Outbox};
 use super::protocol::{Record, Screen, ToPi};
 use crate::base::{Context, Error, Result, text};
 use crate::pi::calls::Calls;
@@ -27,7 +27,7 @@ pub(super) struct Shared {
     pub calls: Calls<Result<Value, String>>,
     pub screen: watch::Sender<Screen>,
     pub outbox: watch::Sender<Outbox>,
-    stop: watch::Sender<Option<Result<()>>>,
+    stop: watch::Sender<Option<Error>>,
     /// Pi shows one dialog at a time.
     dialog: Mutex<()>,
 }
@@ -114,11 +114,6 @@ impl Peer {
         self.0.outbox.borrow().state(id)
     }
 
-    /// Call [`Peer::follow_up`] before dropping the result.
-    pub fn expect_follow_up(&self) -> Expectation {
-        Expectation::new(self.0.outbox.clone())
-    }
-
     /// Up to `limit` messages in about `bytes`, ending `skip` before the newest.
     pub async fn history(&self, skip: usize, limit: usize, bytes: usize) -> Result<History> {
         self.ask(ToPi::History { skip, limit, bytes: bytes.min(records::LIMIT / 4 * 3) }).await
@@ -129,22 +124,13 @@ impl Peer {
         self.0.outgoing.closed().await;
     }
 
-    /// Has Pi abandon its run and exit in good order.
-    pub fn shutdown(&self) {
-        self.stop(Ok(()));
-    }
-
-    /// As [`Peer::shutdown`], and whoever waits for Pi gets `error`.
+    /// Has Pi abandon its run and exit in good order. Whoever waits for it gets `error`.
     pub fn fail(&self, error: Error) {
-        self.stop(Err(error));
-    }
-
-    fn stop(&self, reason: Result<()>) {
-        self.0.stop.send_modify(|stop| _ = stop.get_or_insert(reason));
+        self.0.stop.send_modify(|stop| _ = stop.get_or_insert(error));
     }
 
     /// Holds the first reason given for stopping Pi.
-    pub(in crate::pi) fn stop_requests(&self) -> watch::Receiver<Option<Result<()>>> {
+    pub(in crate::pi) fn stop_requests(&self) -> watch::Receiver<Option<Error>> {
         self.0.stop.subscribe()
     }
 

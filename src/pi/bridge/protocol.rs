@@ -40,10 +40,8 @@ pub enum FromPi {
     },
     BeforeTool(ToolUse),
     BeforeRequest(ModelRequest),
-    /// Takes the queued follow-ups. With `wait`, waits for those that are expected.
-    FollowUps {
-        wait: bool,
-    },
+    /// Takes the queued follow-ups.
+    FollowUps {},
 }
 
 /// What the launcher asks of Pi.

@@ -203,9 +203,7 @@ impl Handlers {
                 }
                 json!(texts)
             }
-            FromPi::FollowUps { wait } => {
-                let mut outbox = peer.0.outbox.subscribe();
-                outbox.wait_for(|outbox| !wait || outbox.has_queued() || !outbox.expects_more()).await?;
+            FromPi::FollowUps {} => {
                 let mut taken = Vec::new();
                 peer.0.outbox.send_modify(|outbox| taken = outbox.take());
                 json!(taken)

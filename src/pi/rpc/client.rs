@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use futures_util::FutureExt;
 use serde_json::{Value, json};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc, watch};
 
 use super::events::{Event, Record, Run};
@@ -15,6 +15,7 @@ use crate::base::{Context, Error, Result, text};
 use crate::pi::calls::Calls;
 use crate::pi::records::{self, Reader};
 use crate::pi::route::{Route, Selection};
+use crate::pi::tail::tail;
 
 const PATIENCE: Duration = Duration::from_secs(120);
 const BUFFERED_EVENTS: usize = 1024;
@@ -70,10 +71,10 @@ pub fn connect(
             drop((stdin, queued));
         };
         let listen = async {
-            let heard = tokio::try_join!(reader.read(stdout, events), tail(stderr).map(Ok));
+            let heard = tokio::try_join!(reader.read(stdout, events), tail(stderr, STDERR_BYTES).map(Ok));
             reader.shared.exit.send_replace(Some(match heard {
-                Ok(((), stderr)) if stderr.is_empty() => Error::new("Pi exited"),
-                Ok(((), stderr)) => Error::new(format!("Pi exited: {stderr}")),
+                Ok(((), stderr)) if stderr.trim().is_empty() => Error::new("Pi exited"),
+                Ok(((), stderr)) => Error::new(format!("Pi exited: {}", text::printable(stderr.trim()))),
                 Err(error) => error,
             }));
             reader.close();
@@ -132,11 +133,6 @@ impl Client {
             .map(drop)
     }
 
-    pub async fn abort(&self) -> Result<()> {
-        self.request(json!({"type": "clear_queue"})).await?;
-        self.request(json!({"type": "abort"})).await.map(drop)
-    }
-
     /// Closes Pi's input, on which it exits.
     pub fn close(&self) {
         self.shared.close.notify_one();
@@ -189,14 +185,6 @@ impl Shared {
         let why = exit.wait_for(Option::is_some).await.ok().and_then(|why| why.clone());
         why.unwrap_or_else(|| Error::new("Pi exited"))
     }
-}
-
-async fn tail(mut stream: impl AsyncRead + Unpin) -> String {
-    let mut kept = Vec::with_capacity(2 * STDERR_BYTES);
-    while stream.read_buf(&mut kept).await.is_ok_and(|count| count > 0) {
-        kept.drain(..kept.len().saturating_sub(STDERR_BYTES));
-    }
-    text::printable(String::from_utf8_lossy(&kept).trim())
 }
 
 #[cfg(test)]

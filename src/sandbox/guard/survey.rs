@@ -126,7 +126,7 @@ fn other_worktrees(reach: &Reach, repository: &Repository) -> Vec<PathBuf> {
     }
     let is_foreign = |entry: &PathBuf| {
         let file = entry.join("gitdir");
-        let content = files::read_untrusted(&file, files::CONFIG_LIMIT).ok().flatten().unwrap_or_default();
+        let content = files::read_or_empty(&file, files::CONFIG_LIMIT);
         let checkout = entry.join(git::pointer(&file, &content)).canonicalize();
         is_directory(entry) && checkout.is_ok_and(|checkout| !reach.holds(&checkout))
     };

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::io::{self, ErrorKind, PipeReader, PipeWriter};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
@@ -19,6 +19,7 @@ use super::listing::Listing;
 use super::trail::Visitor;
 use super::{Report, Survey, rules};
 use crate::base::clock::Moment;
+use crate::base::locked;
 
 const IN_DIRECTORY: Event =
     Event::IN_CREATE.union(Event::IN_MOVED_TO).union(Event::IN_DELETE).union(Event::IN_ONLYDIR);
@@ -46,7 +47,7 @@ impl Watch {
         let patrol = Arc::new(Mutex::new(Patrol::new(Inspector::new(survey, Activity::of(init)), atlas)));
         let shared = patrol.clone();
         let running = io::pipe().ok().map(|(end, running)| {
-            let work = move || shared.lock().unwrap_or_else(PoisonError::into_inner).run(&end);
+            let work = move || locked(&shared).run(&end);
             let _ = std::thread::Builder::new().spawn(work);
             running
         });
@@ -56,7 +57,7 @@ impl Watch {
     /// Call this once every sandboxed process has gone.
     pub fn finish(self) -> Report {
         drop(self.running);
-        self.patrol.lock().unwrap_or_else(PoisonError::into_inner).finish()
+        locked(&self.patrol).finish()
     }
 }
 

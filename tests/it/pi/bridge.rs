@@ -4,7 +4,7 @@
 use std::sync::{Arc, Mutex};
 
 use pis::base::{Error, Result, Settings};
-use pis::pi::bridge::{self, Delivery, Handler, Offer, Peer, Reply as Answer, Tool, ToolUse};
+use pis::pi::bridge::{self, Handler, Offer, Peer, Reply as Answer, Tool, ToolUse};
 use pis::pi::rpc::{self, Client, Event, Events};
 use pis::pi::{self, Agent, Route, Running, Runtime};
 use pis::profile::Policy;
@@ -164,7 +164,9 @@ async fn tools_are_checked_answered_and_cancelled_across_sessions() {
     client.prompt("again").await.unwrap();
     rig.probe.wait_for("hanging").await;
     running.peer().follow_up("kept", "sent before the abort".into());
-    client.abort().await.unwrap();
+    for command in ["clear_queue", "abort"] {
+        client.request(json!({"type": command})).await.unwrap();
+    }
     rig.probe.wait_for("dropped").await;
     assert!(settled(&mut events).await.is_err());
     rig.probe.wait_for("Delivered").await;
@@ -175,22 +177,6 @@ async fn tools_are_checked_answered_and_cancelled_across_sessions() {
     client.close();
     assert!(running.wait().await.unwrap().status.success());
     assert!(client.prompt("too late").await.unwrap_err().message.starts_with("Pi exited"));
-}
-
-#[tokio::test]
-async fn print_mode_waits_for_an_expected_follow_up() {
-    let rig = Rig::new([Reply::text("delegated"), Reply::text("finished")]);
-    let running = rig.print(route("m1", "high")).await;
-    let peer = running.peer();
-    let expectation = peer.expect_follow_up();
-    rig.probe.wait_for("Replied { tokens: 110").await;
-    assert_eq!(peer.history(0, 10, 1000).await.unwrap().messages[0].text, "go");
-    peer.follow_up("result", "the result".into());
-    drop(expectation);
-    assert!(running.wait().await.unwrap().status.success());
-    assert_eq!(rig.world.read("~/out"), "finished\n");
-    assert_eq!(rig.model.requests()[1].last_text(), "the result");
-    assert_eq!(peer.delivery("result"), Some(Delivery::Delivered));
 }
 
 #[tokio::test]
@@ -224,6 +210,6 @@ async fn a_held_route_comes_back() {
     client.prompt("go").await.unwrap();
     settled(&mut events).await.unwrap();
     assert_eq!(rig.model.requests()[0].model(), "m2");
-    running.peer().shutdown();
+    client.close();
     running.wait().await.unwrap();
 }
