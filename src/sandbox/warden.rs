@@ -5,12 +5,13 @@
 
 use std::ffi::OsString;
 use std::fs::File;
+use std::io::{Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
-use nix::sched::CloneFlags;
+use nix::sched::{CloneFlags, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use nix::unistd::Pid;
 
 use super::container::Container;
@@ -75,11 +76,25 @@ pub fn fork_jail(run: &mut RunDir) -> Result<Links> {
         rustix::stdio::dup2_stderr(File::options().write(true).open("/dev/null")?)?;
         std::env::set_current_dir("/")?;
         forget_arguments_and_environment()?;
+        // A process that began before the move was over would be left with fewer cores.
+        (&warden_end).read_exact(&mut [0])?;
         serve(Engine::Jail, run.path())
     };
-    sys::fork(CloneFlags::empty(), || i32::from(become_warden().is_err()))
+    let pid = sys::fork(CloneFlags::empty(), || i32::from(become_warden().is_err()))
         .context(|| "cannot start the sandbox's warden")?;
+    let _ = move_aside(pid);
+    (&warden).write_all(&[0])?;
     Ok(Links { warden: Link::new(warden)?, init: Link::new(init)? })
+}
+
+/// Moves `child` off this core, and leaves it free to move again. The kernel often queues a new process
+/// behind its parent, for longer than the whole launch takes.
+fn move_aside(child: Pid) -> nix::Result<()> {
+    let allowed = sched_getaffinity(child)?;
+    let mut others = allowed;
+    others.unset(sched_getcpu()?)?;
+    sched_setaffinity(child, &others)?;
+    sched_setaffinity(child, &allowed)
 }
 
 /// The two lie side by side in memory, between the addresses in fields 48 and 51. See proc_pid_stat(5).

@@ -218,3 +218,10 @@ fn git_failing_in_a_subdirectory_is_explained() {
     let status = world.sandboxed(&[], "git status").current_dir(world.mkdir("part")).run();
     status.code(128).stderr_has("the top of the repository");
 }
+
+#[test]
+fn the_command_may_use_the_same_cores_as_its_launcher() {
+    let (world, script) = (World::new(), "grep Cpus_allowed: /proc/self/status");
+    let outside = world.sh(script).ok().text();
+    (0..20).for_each(|_| assert_eq!(world.sandboxed(&[], script).ok().text(), outside));
+}

@@ -5,12 +5,16 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::io::{self, Write};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use nix::fcntl::OFlag;
 use nix::sys::statfs::{self, FsType};
+use rustix::fs::{AtFlags, statat};
 use serde::{Deserialize, Serialize};
 
 use super::listing::{Listing, Stamp};
@@ -48,9 +52,25 @@ pub struct Atlas {
     directories: BTreeMap<OsString, Option<Stamp>>,
     /// Those that could not be listed.
     lost: Vec<PathBuf>,
-    /// The project's device, if its times can be relied on.
-    device: Option<u64>,
+    /// `None` if its times cannot be relied on.
+    project: Option<Project>,
     has_news: bool,
+}
+
+struct Project {
+    /// With a slash at its end.
+    path: Vec<u8>,
+    opened: File,
+    device: u64,
+}
+
+impl Project {
+    fn open(path: &OsStr) -> Option<Self> {
+        let opened = files::open_unlinked(path.as_ref(), OFlag::O_PATH).ok()?;
+        let (kind, device) =
+            (statfs::fstatfs(&opened).ok()?.filesystem_type(), opened.metadata().ok()?.dev());
+        FAITHFUL.contains(&kind).then(|| Self { path: [path.as_bytes(), b"/"].concat(), opened, device })
+    }
 }
 
 impl Atlas {
@@ -63,13 +83,10 @@ impl Atlas {
         };
         let stored = postcard::from_bytes(&bytes).ok().filter(fits);
         let directories = stored.into_iter().flat_map(|stored| stored.directories);
-        let project = Path::new(&reach.project);
-        let is_faithful =
-            statfs::statfs(project).is_ok_and(|found| FAITHFUL.contains(&found.filesystem_type()));
         Self {
             directories: directories.map(|(path, stamp)| (OsStr::from_bytes(path).into(), stamp)).collect(),
             file: file.to_owned(),
-            device: Stamp::at(project).map(|stamp| stamp.device).filter(|_| is_faithful),
+            project: Project::open(&reach.project),
             ..Self::default()
         }
     }
@@ -79,7 +96,8 @@ impl Atlas {
         let stamp = (*self.directories.get(directory.as_os_str())?)?;
         let below = self.directories.range(below(directory)).map(|(path, _)| path);
         let is_child = |path: &&OsString| !path.as_bytes()[directory.as_os_str().len() + 1..].contains(&b'/');
-        (Stamp::at(directory) == Some(stamp)).then(|| below.filter(is_child).map(Into::into).collect())
+        (self.stamp(directory.as_os_str()) == Some(stamp))
+            .then(|| below.filter(is_child).map(Into::into).collect())
     }
 
     /// Lists, parents first, every directory in `reach` that may hold something to inspect. `take_in`
@@ -111,6 +129,13 @@ impl Atlas {
         let _ = self.save();
     }
 
+    fn stamp(&self, path: &OsStr) -> Option<Stamp> {
+        let (project, path) = (self.project.as_ref()?, path.as_bytes());
+        // Most of the time goes into finding each part of the path.
+        let short = path.strip_prefix(&project.path[..]).unwrap_or(path);
+        statat(&project.opened, short, AtFlags::SYMLINK_NOFOLLOW).ok().map(Into::into)
+    }
+
     fn has(&self, directory: &Path) -> bool {
         self.directories.contains_key(directory.as_os_str())
     }
@@ -120,8 +145,7 @@ impl Atlas {
         let all = Vec::from_iter(&self.directories);
         let batches = Vec::from_iter(all.chunks(16));
         let doubtful = parallel::map(&batches, |batch| {
-            let changed =
-                batch.iter().filter(|(path, stamp)| stamp.is_none() || Stamp::at(path.as_ref()) != **stamp);
+            let changed = batch.iter().filter(|(path, stamp)| stamp.is_none() || self.stamp(path) != **stamp);
             Vec::from_iter(changed.map(|(path, _)| PathBuf::from(path)))
         });
         doubtful.concat()
@@ -134,14 +158,17 @@ impl Atlas {
             return self.lost.push(directory.to_owned());
         };
         // A later change could get the same time as a recent one.
-        let is_settled = |stamp: &Stamp| Some(stamp.device) == self.device && stamp.changed < reach.start;
+        let is_settled = |stamp: &Stamp| {
+            self.project.as_ref().is_some_and(|project| project.device == stamp.device)
+                && stamp.changed < reach.start
+        };
         let is_plain = !listing.needs_inspection() && listing.links.is_empty();
         let stamp = Some(listing.stamp).filter(|stamp| is_plain && is_settled(stamp));
         self.has_news |= self.directories.insert(directory.into(), stamp) != Some(stamp);
     }
 
     fn save(mut self) -> Result<()> {
-        if !self.has_news || self.device.is_none() {
+        if !self.has_news || self.project.is_none() {
             return Ok(());
         }
         for lost in &self.lost {

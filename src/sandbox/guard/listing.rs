@@ -1,7 +1,7 @@
 //! Reading a directory that a sandbox is free to change.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
@@ -9,7 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::OFlag;
-use rustix::fs::{FileType, RawDir};
+use rustix::fs::{FileType, RawDir, Stat, fstat};
 use serde::{Deserialize, Serialize};
 
 use super::rules::{self, Landmarks};
@@ -43,13 +43,13 @@ pub struct Stamp {
     pub changed: Moment,
 }
 
-impl Stamp {
-    pub fn at(path: &Path) -> Option<Self> {
-        path.symlink_metadata().ok().as_ref().map(Self::of)
-    }
-
-    fn of(metadata: &Metadata) -> Self {
-        Self { device: metadata.dev(), inode: metadata.ino(), changed: Moment::changed(metadata) }
+impl From<Stat> for Stamp {
+    fn from(found: Stat) -> Self {
+        Self {
+            device: found.st_dev,
+            inode: found.st_ino,
+            changed: Moment::stamped(found.st_ctime, found.st_ctime_nsec as i64),
+        }
     }
 }
 
@@ -80,7 +80,7 @@ impl Listing {
                 listing.named.push(name.to_owned());
             }
         })?;
-        Ok(Self { stamp: Stamp::of(&opened.metadata()?), ..listing })
+        Ok(Self { stamp: fstat(opened)?.into(), ..listing })
     }
 
     pub fn needs_inspection(&self) -> bool {
