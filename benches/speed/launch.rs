@@ -15,7 +15,7 @@ pub fn jail(fixtures: &Fixtures) -> Vec<Line> {
 }
 
 pub fn large(fixtures: &Fixtures) -> Vec<Line> {
-    jails(fixtures.large(), "50,000 files", 11)
+    jails(fixtures.large(), "50,000 files", 31)
 }
 
 pub fn container(fixtures: &Fixtures) -> Vec<Line> {

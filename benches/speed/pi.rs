@@ -34,11 +34,11 @@ pub fn install_add_ons() {
 }
 
 pub fn jail(fixtures: &Fixtures) -> Vec<Line> {
-    beside_plain_pi(fixtures.ordinary(), "Pi's first reply in the jail, 500 files", 15)
+    beside_plain_pi(fixtures.ordinary(), "Pi's first reply in the jail, 500 files", 41)
 }
 
 pub fn large(fixtures: &Fixtures) -> Vec<Line> {
-    beside_plain_pi(fixtures.large(), "Pi's first reply in the jail, 50,000 files", 9)
+    beside_plain_pi(fixtures.large(), "Pi's first reply in the jail, 50,000 files", 41)
 }
 
 pub fn container(fixtures: &Fixtures) -> Vec<Line> {

@@ -12,6 +12,7 @@ use crate::base::{Result, Settings, text};
 use crate::operator::Source;
 use crate::pi::{self, Agent, Runtime};
 use crate::profile::{self, Policy};
+use crate::sandbox::RunDir;
 
 /// `typed` are the words that gave `options`.
 pub async fn run(
@@ -30,11 +31,13 @@ pub async fn run(
             }
         }
     }
+    // Set-up can read a registry's token, so the warden is forked first.
+    let run = Some(RunDir::with_early_jail(settings)?);
     let runtime = setup::ensure(settings).await?;
     let policy = options.policy(settings)?;
     let again = Vec::from_iter(["pis".into()].into_iter().chain(typed.iter().map(text::quoted))).join(" ");
     let env = vec![("PIS_RESUME".into(), again.into())];
-    let agent = Agent { args, env, handlers: vec![Source::new(settings)], ..Agent::default() };
+    let agent = Agent { args, env, run, handlers: vec![Source::new(settings)], ..Agent::default() };
     attend(settings, &runtime, &policy, agent).await
 }
 

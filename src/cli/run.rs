@@ -20,8 +20,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode> {
-    let mut run = RunDir::create(settings)?;
-    run.begin_jail()?;
+    let run = RunDir::with_early_jail(settings)?;
     let policy = args.options.policy(settings)?;
     // The arguments may hold a secret, so only the program is named.
     let label = args.command.first().map(|program| program.to_string_lossy().into_owned());

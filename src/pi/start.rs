@@ -31,13 +31,15 @@ pub struct Agent {
     pub route: Option<Route>,
     pub env: Vec<(OsString, OsString)>,
     pub shares: Vec<Share>,
+    /// Where one has been made already.
+    pub run: Option<RunDir>,
 }
 
 pub async fn start(settings: &Settings, runtime: &Runtime, policy: &Policy, agent: Agent) -> Result<Running> {
     args::check(policy, &agent.args)?;
     paths::check_own(settings)?;
     paths::check_project(&policy.project)?;
-    let run = RunDir::create(settings)?;
+    let run = agent.run.map_or_else(|| RunDir::create(settings), Ok)?;
     let bridge = install_bridge(settings)?;
     let session_dir = match agent.session_dir {
         Some(directory) => files::create_private_dir(&directory).map(|()| files::resolve(&directory))?,

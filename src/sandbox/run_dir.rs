@@ -66,9 +66,10 @@ impl RunDir {
     }
 
     /// Starts on a jail before the policy is known, so that the two are worked out side by side.
-    pub fn begin_jail(&mut self) -> Result<()> {
-        self.early_jail = Some(warden::fork_jail(self)?);
-        Ok(())
+    pub fn with_early_jail(settings: &Settings) -> Result<Self> {
+        let mut run = Self::create(settings)?;
+        run.early_jail = Some(warden::fork_jail(&mut run)?);
+        Ok(run)
     }
 
     pub(super) fn dismiss_early_jail(&mut self) {
