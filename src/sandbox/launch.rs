@@ -61,11 +61,11 @@ async fn build(
     mut run: RunDir,
     mut launch: Launch,
 ) -> Result<(Session, Job, Vec<OwnedFd>)> {
-    let Links { mut warden, mut init } = match run.early_jail.take_if(|_| policy.engine.value == Engine::Jail)
-    {
-        Some(links) => links,
-        None => warden::spawn(policy.engine.value, &mut run)?,
-    };
+    let Links { mut warden, mut init, .. } =
+        match run.early_jail.take_if(|_| policy.engine.value == Engine::Jail) {
+            Some(links) => links,
+            None => warden::spawn(policy.engine.value, &mut run)?,
+        };
     let writes = policy.writable().next().is_some();
     let survey = (writes && enforces("guard")).then(|| guard::survey(settings, policy)).transpose()?;
     let places = make_places(settings, policy, &run, &mut launch)?;

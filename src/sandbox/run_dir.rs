@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::protocol::ToWarden;
 use super::warden::{self, Links};
 use crate::bail;
 use crate::base::files::{self, CONFIG_LIMIT};
@@ -74,7 +73,7 @@ impl RunDir {
 
     pub(super) fn dismiss_early_jail(&mut self) {
         if let Some(links) = self.early_jail.take() {
-            links.warden.send(&ToWarden::Dismiss, &[]);
+            links.dismiss();
         }
     }
 

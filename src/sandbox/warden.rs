@@ -12,6 +12,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use nix::sched::{CloneFlags, sched_getaffinity, sched_getcpu, sched_setaffinity};
+use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 
 use super::container::Container;
@@ -40,6 +41,17 @@ pub trait Enclosure {
 pub struct Links {
     pub warden: Link,
     pub init: Link,
+    /// The warden, if nothing else will reap it.
+    forked: Option<Pid>,
+}
+
+impl Links {
+    pub fn dismiss(self) {
+        self.warden.send(&ToWarden::Dismiss, &[]);
+        if let Some(pid) = self.forked {
+            tokio::task::spawn_blocking(move || waitpid(pid, None));
+        }
+    }
 }
 
 pub fn spawn(engine: Engine, run: &mut RunDir) -> Result<Links> {
@@ -57,7 +69,7 @@ pub fn spawn(engine: Engine, run: &mut RunDir) -> Result<Links> {
         .stderr(std::process::Stdio::null())
         .spawn()
         .context(|| "cannot start the sandbox's warden")?;
-    Ok(Links { warden: Link::new(warden)?, init: Link::new(init)? })
+    Ok(Links { warden: Link::new(warden)?, init: Link::new(init)?, forked: None })
 }
 
 /// As [`spawn`], without the millisecond that loading this binary again takes. Call it before
@@ -84,7 +96,7 @@ pub fn fork_jail(run: &mut RunDir) -> Result<Links> {
         .context(|| "cannot start the sandbox's warden")?;
     let _ = move_aside(pid);
     (&warden).write_all(&[0])?;
-    Ok(Links { warden: Link::new(warden)?, init: Link::new(init)? })
+    Ok(Links { warden: Link::new(warden)?, init: Link::new(init)?, forked: Some(pid) })
 }
 
 /// Moves `child` off this core, and leaves it free to move again. The kernel often queues a new process

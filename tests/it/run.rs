@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 
 use nix::sys::signal::Signal;
 
-use crate::support::{Engine, Run, World, poll};
+use crate::support::{Engine, Run, World, poll, wait_until};
 
 on_engines!(edits_land_on_the_host_owned_by_the_user);
 on_engines_as_user!(
@@ -224,4 +224,14 @@ fn the_command_may_use_the_same_cores_as_its_launcher() {
     let (world, script) = (World::new(), "grep Cpus_allowed: /proc/self/status");
     let outside = world.sh(script).ok().text();
     (0..20).for_each(|_| assert_eq!(world.sandboxed(&[], script).ok().text(), outside));
+}
+
+#[test]
+fn a_warden_that_is_not_needed_is_reaped() {
+    let world = World::new().on(Engine::Container);
+    let process = world.sandboxed(&[], "echo up; read line").start();
+    process.wait_for("up");
+    let children =
+        || world.command("ps").args(["-o", "stat=", "--ppid", &process.pid().to_string()]).ok().text();
+    wait_until("only the container's warden is left", || children().lines().count() == 1);
 }
