@@ -61,6 +61,6 @@ fn inside_and_outside(world: &World, measure: &str, script: &str, proof: &str) -
     let mut outside = world.sh(script);
     let contenders =
         [contender("pis", || time(&mut inside, proof)), contender("outside", || time(&mut outside, proof))];
-    let [inside, outside] = race(11, contenders);
+    let [inside, outside] = race(25, contenders);
     Line::times(measure, &inside, &[&outside]).at_most(1.03)
 }
