@@ -1,12 +1,16 @@
 //! Reading and writing files without losing data or trusting what a sandbox left behind.
 
+use std::ffi::OsStr;
 use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind, Read, Write};
+use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
+use rustix::fs::{FileType, RawDir};
 
 use super::{Context, Result};
 use crate::bail;
@@ -83,6 +87,15 @@ pub fn write_atomic(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
         File::open(directory)?.sync_all()
     };
     write().context(|| format!("cannot write {}", path.display()))
+}
+
+/// Replaces a file whose loss costs only time. A crash can leave a draft beside it, named `tmp_…`.
+pub fn write_cache(path: &Path, bytes: &[u8]) -> Result<()> {
+    let mut draft = tempfile::NamedTempFile::with_prefix_in("tmp_", path.parent().unwrap_or(path))?;
+    draft.write_all(bytes)?;
+    // Renaming over the old one would make the file system flush the new.
+    remove_tree(path)?;
+    Ok(draft.persist(path).map(drop)?)
 }
 
 /// Removes a tree that a sandbox could have written, even one whose directories it made read-only.
@@ -171,6 +184,25 @@ pub fn list(directory: &Path) -> Result<Vec<PathBuf>> {
     let mut paths: Vec<PathBuf> = entries.context(|| format!("cannot list {}", directory.display()))?;
     paths.sort();
     Ok(paths)
+}
+
+/// Calls `each` with every entry's name and type, and returns the open directory. No link is followed.
+pub fn each_entry(directory: &Path, mut each: impl FnMut(&OsStr, FileType)) -> io::Result<File> {
+    let opened = open_unlinked(directory, OFlag::O_RDONLY | OFlag::O_DIRECTORY)?;
+    let mut buffer = [MaybeUninit::uninit(); 8 << 10];
+    let mut entries = RawDir::new(&opened, &mut buffer);
+    while let Some(entry) = entries.next().transpose()? {
+        let name = OsStr::from_bytes(entry.file_name().to_bytes());
+        match entry.file_type() {
+            _ if name == "." || name == ".." => {}
+            FileType::Unknown => {
+                let mode = directory.join(name).symlink_metadata().map(|found| found.mode());
+                each(name, mode.map_or(FileType::RegularFile, FileType::from_raw_mode));
+            }
+            kind => each(name, kind),
+        }
+    }
+    Ok(opened)
 }
 
 /// The bytes that a tree takes on the disk.

@@ -132,10 +132,7 @@ fn capture_after(store: &Store, purpose: Purpose, cache: Cache) -> Result<Captur
             // Only a launch asks the questions that the next launch will.
             tracked: if base.is_none() { tracked.answers } else { cache.tracked.clone() },
         };
-        // Renaming over the old one would make the file system flush the new.
-        files::remove_tree(&store.path.join(CACHE))?;
-        std::fs::write(store.path.join("tmp_cache"), postcard::to_stdvec(&cache)?)?;
-        std::fs::rename(store.path.join("tmp_cache"), store.path.join(CACHE))?;
+        files::write_cache(&store.path.join(CACHE), &postcard::to_stdvec(&cache)?)?;
     }
     Ok(Captured { snapshot, tree, id })
 }

@@ -1,13 +1,11 @@
 //! What one directory holds.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use nix::dir::Dir;
 use nix::errno::Errno;
-use nix::fcntl::{AtFlags, OFlag};
+use nix::fcntl::AtFlags;
 use nix::sys::stat::{FileStat, fstatat};
 
 use super::snapshot::{Node, Stamp};
@@ -16,15 +14,11 @@ use crate::base::files;
 
 /// The files, links and directories in `directory`, by name. Sockets, pipes and devices hold no data.
 pub fn entries(directory: &Path) -> io::Result<Vec<(OsString, Node)>> {
-    let mut opened =
-        Dir::from_fd(files::open_unlinked(directory, OFlag::O_RDONLY | OFlag::O_DIRECTORY)?.into())?;
-    let names = opened
-        .iter()
-        .map(|entry| entry.map(|entry| OsStr::from_bytes(entry.file_name().to_bytes()).to_owned()));
-    let mut names: Vec<_> = names.collect::<Result<_, _>>()?;
+    let mut names = Vec::new();
+    let opened = files::each_entry(directory, |name, _| names.push(name.to_owned()))?;
     names.sort_unstable();
     let mut entries = Vec::with_capacity(names.len());
-    for name in names.into_iter().filter(|name| name != "." && name != "..") {
+    for name in names {
         match fstatat(&opened, name.as_os_str(), AtFlags::AT_SYMLINK_NOFOLLOW) {
             Ok(status)
                 if matches!(status.st_mode & libc::S_IFMT, libc::S_IFREG | libc::S_IFLNK | libc::S_IFDIR) =>

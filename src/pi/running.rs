@@ -65,6 +65,12 @@ impl Running {
         Ok(self.wait_with_notices().await?.0)
     }
 
+    /// Kills Pi, and then is as [`Running::wait`].
+    pub async fn end(self) -> Result<Outcome> {
+        self.signaller().kill();
+        self.wait().await
+    }
+
     /// As [`Running::wait`], with what the user should now be told.
     pub async fn wait_with_notices(mut self) -> Result<(Outcome, Vec<String>)> {
         let (signaller, mut stop) = (self.signaller(), self.peer.stop_requests());

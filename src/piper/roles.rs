@@ -87,7 +87,6 @@ impl Launcher {
             pi::Agent { args: vec!["--no-session".into()], route: Some(route.clone()), ..Default::default() };
         let (_client, _events, running) =
             pi::rpc::start(&self.settings, &self.runtime, &policy, agent).await?;
-        running.signaller().kill();
-        running.wait().await.map(drop)
+        running.end().await.map(drop)
     }
 }

@@ -41,8 +41,7 @@ pub async fn start(
         let agent_dir = settings.agent_dir.to_string_lossy();
         let explains = |notice: &&String| notice.starts_with(&route.provider) || notice.contains(&*agent_dir);
         error.message.extend(running.notices().iter().filter(explains).map(|notice| format!("\n{notice}")));
-        running.signaller().kill();
-        running.wait().await?;
+        running.end().await?;
         return Err(error);
     }
     Ok((client, events, running))

@@ -38,14 +38,6 @@ pub struct Started {
     meter: Arc<Meter>,
 }
 
-impl Started {
-    /// Returns once every process is gone.
-    pub async fn end(self) {
-        self.running.signaller().kill();
-        let _ = self.running.wait().await;
-    }
-}
-
 /// Watches one Pi's model requests: what they cost and how long they take. It lets none out once
 /// the budget is reached.
 pub struct Meter {

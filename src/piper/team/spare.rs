@@ -45,7 +45,7 @@ impl Spare {
 
 impl Ready {
     async fn end(self) {
-        self.pi.end().await;
+        let _ = self.pi.running.end().await;
     }
 }
 

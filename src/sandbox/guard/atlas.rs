@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -182,13 +182,8 @@ impl Atlas {
         }
         let directories = self.directories.iter().map(|(path, stamp)| (path.as_bytes(), *stamp)).collect();
         let bytes = postcard::to_stdvec(&Stored { notable: rules::notable().collect(), directories })?;
-        let (file, directory) = (&self.file, self.file.parent().unwrap_or(&self.file));
-        files::create_private_dir(directory)?;
-        let mut draft = tempfile::NamedTempFile::new_in(directory)?;
-        draft.write_all(&bytes)?;
-        // Renaming over the old one would make the file system flush the new.
-        files::remove_tree(file)?;
-        Ok(draft.persist(file).map(drop)?)
+        self.file.parent().into_iter().try_for_each(files::create_private_dir)?;
+        files::write_cache(&self.file, &bytes)
     }
 }
 

@@ -1,39 +1,15 @@
 //! Reading a directory that a sandbox is free to change.
 
-use std::ffi::{OsStr, OsString};
-use std::fs::File;
+use std::ffi::OsString;
 use std::io;
-use std::mem::MaybeUninit;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use nix::fcntl::OFlag;
-use rustix::fs::{FileType, RawDir, Stat, fstat};
+use rustix::fs::{FileType, Stat, fstat};
 use serde::{Deserialize, Serialize};
 
 use super::rules::{self, Landmarks};
 use crate::base::clock::Moment;
-use crate::base::files::open_unlinked;
-
-/// Calls `each` with every entry's name and type, and returns the open directory. No link is followed.
-pub fn each_entry(directory: &Path, mut each: impl FnMut(&OsStr, FileType)) -> io::Result<File> {
-    let opened = open_unlinked(directory, OFlag::O_RDONLY | OFlag::O_DIRECTORY)?;
-    let mut buffer = [MaybeUninit::uninit(); 8 << 10];
-    let mut entries = RawDir::new(&opened, &mut buffer);
-    while let Some(entry) = entries.next().transpose()? {
-        let name = OsStr::from_bytes(entry.file_name().to_bytes());
-        match entry.file_type() {
-            _ if name == "." || name == ".." => {}
-            FileType::Unknown => {
-                let mode = directory.join(name).symlink_metadata().map(|found| found.mode());
-                each(name, mode.map_or(FileType::RegularFile, FileType::from_raw_mode));
-            }
-            kind => each(name, kind),
-        }
-    }
-    Ok(opened)
-}
+use crate::base::files::each_entry;
 
 /// One state of one directory.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]

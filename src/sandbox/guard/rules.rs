@@ -228,9 +228,7 @@ pub fn notable() -> impl Iterator<Item = &'static str> {
 
 /// Whether a new entry called `folded` can change what is read from its directory.
 pub fn is_notable(folded: &str) -> bool {
-    folded == ".git"
-        || Landmarks::default().with(folded) != Landmarks::default()
-        || rule_for(folded).is_some()
+    notable().any(|pattern| matches(pattern, folded) || pattern.eq_ignore_ascii_case(folded))
 }
 
 #[cfg(test)]

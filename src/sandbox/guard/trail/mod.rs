@@ -11,7 +11,7 @@ use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::FileType;
 
-use super::listing::{self, Listing};
+use super::listing::Listing;
 use super::mentions;
 use super::reach::Reach;
 use super::rules::{self, Kind};
@@ -201,7 +201,7 @@ impl<'a> Trail<'a> {
         };
         let list = || {
             let mut names = Vec::new();
-            listing::each_entry(&directory.path, |name, kind| {
+            files::each_entry(&directory.path, |name, kind| {
                 // Git cannot run a directory that is named like a hook.
                 let is_skipped = match kind {
                     FileType::RegularFile => is_inert(name),
